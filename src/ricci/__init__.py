@@ -1,0 +1,12 @@
+"""Ricci compiles index notation into fast, fused kernels.
+
+>>> import numpy as np, ricci
+>>> ricci.op("y[N] +=! x[N, C]")(np.ones((2, 3), np.float32))
+array([3., 3.], dtype=float32)
+"""
+
+from ricci.errors import Error
+from ricci.runtime.op import Op, op, synchronize
+
+__all__ = ["Error", "Op", "op", "synchronize"]
+__version__ = "0.1.0"

@@ -1,0 +1,45 @@
+"""Everything that Ricci raises. Each class also derives from the built-in that a caller would expect."""
+
+
+class Error(Exception):
+    """Base of every error that Ricci raises."""
+
+
+class NotationError(Error, ValueError):
+    """A program or an input declaration is malformed."""
+
+
+class ArgumentError(Error, ValueError):
+    """An argument has the wrong rank, size, layout or device."""
+
+
+class ArgumentTypeError(Error, TypeError):
+    """An argument is missing, unknown, or of the wrong type."""
+
+
+class RangeError(Error, IndexError, ValueError):
+    """An index falls outside its dimension."""
+
+
+class DivisionError(Error, ZeroDivisionError):
+    """An integer was divided by zero."""
+
+
+class LimitError(Error, ValueError):
+    """The job is past a limit of Ricci or of the device."""
+
+
+class AllocationError(Error, MemoryError):
+    """There is no memory for a result or an intermediate."""
+
+
+class TargetError(Error, RuntimeError):
+    """A compiler, driver or device is missing, or it failed."""
+
+
+class UnsupportedError(Error, NotImplementedError):
+    """The request makes sense, but Ricci cannot serve it."""
+
+
+class InternalError(Error, AssertionError):
+    """One of Ricci's own stages produced invalid IR."""

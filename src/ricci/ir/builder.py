@@ -1,0 +1,85 @@
+"""Lets a schedule write kernel IR as straight Python."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import count
+
+from ricci.ir import ops
+from ricci.ir.dtypes import DType
+from ricci.ir.expr import Expr, Operand
+from ricci.ir.kernel import Assign, Barrier, Buffer, For, If, Let, Step, Store
+from ricci.ir.prims import Prim
+
+
+class Builder:
+    def __init__(self, blocks: Expr, threads: int = 1) -> None:
+        self.blocks, self.threads = blocks, threads
+        self.block = ops.counter(Prim.BLOCK, "block", 0, blocks.high - 1)
+        self.thread = ops.counter(Prim.THREAD, "thread", 0, threads - 1)
+        self.resident_blocks = 1
+        self.body: list[Step] = []
+        self.buffers: list[Buffer] = []
+        self._numbers = count()
+
+    def _name(self, role: str) -> str:
+        return f"{role}{next(self._numbers)}"
+
+    def shared(self, role: str, dtype: DType, elements: int) -> Buffer:
+        self.buffers.append(Buffer(self._name(role), dtype, "shared", writable=True, count=elements))
+        return self.buffers[-1]
+
+    def let(self, value: Expr) -> Expr:
+        """The value as it is at this point, whatever is assigned or stored later."""
+        if value.is_const or value.op is Prim.VALUE:
+            return value
+        symbol = ops.symbol(Prim.VALUE, self._name("v"), value.dtype, value.lanes)
+        self.body.append(Let(symbol, value))
+        return symbol
+
+    def registers(self, values: Iterable[Expr], lanes: int = 1) -> tuple[Expr, ...]:
+        lets = [Let(ops.symbol(Prim.REGISTER, self._name("r"), v.dtype, lanes), v) for v in values]
+        self.body += lets
+        return tuple(let.symbol for let in lets)
+
+    def assign(self, registers: Iterable[Expr], values: Iterable[Expr]) -> None:
+        if step := tuple(registers):
+            self.body.append(Assign(step, tuple(values)))
+
+    def store(
+        self, buffer: Buffer, offset: Expr, value: Expr, mask: Expr = ops.TRUE, atomic: Prim | None = None
+    ) -> None:
+        if mask is not ops.FALSE:
+            self.body.append(Store(buffer, offset, value, mask, atomic))
+
+    def barrier(self) -> None:
+        self.body.append(Barrier())
+
+    @contextmanager
+    def _nested(self) -> Iterator[list[Step]]:
+        outer, self.body = self.body, []
+        yield self.body
+        self.body = outer
+
+    def loop(self, start: Operand, stop: Operand, unroll: int = 1) -> Iterator[Expr]:
+        """`for i in builder.loop(0, n):` emits a loop. Its Python body runs once, or never if no trip can."""
+        start, stop = ops.lift(start), ops.lift(stop)
+        trips = stop - start
+        if trips.high <= 0 or stop.high <= start.low:
+            return
+        if trips is ops.ONE:
+            yield start
+            return
+        # Even a counter with one possible value stays a symbol, since the loop is printed with it.
+        counter = ops.counter(Prim.VALUE, self._name("i"), start.low, max(stop.high - 1, start.low + 1))
+        with self._nested() as body:
+            yield ops.const(start.low) if stop.high - start.low == 1 else counter
+        self.body.append(For(counter, start, stop, tuple(body), unroll))
+
+    def when(self, condition: Expr) -> Iterator[None]:
+        """`for _ in builder.when(c):` emits a branch, in the manner of `loop`."""
+        if condition is ops.TRUE:
+            yield
+        elif condition is not ops.FALSE:
+            with self._nested() as body:
+                yield
+            self.body.append(If(condition, tuple(body)))

@@ -1,0 +1,149 @@
+"""Runs a tensor program in NumPy, one statement at a time. This defines what kernels must compute."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ricci.ir import meaning, monoids, ops
+from ricci.ir.expr import Expr, walk
+from ricci.ir.faults import failures
+from ricci.ir.prims import Prim
+from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write
+
+Array = NDArray[Any]
+Bindings = Mapping[Expr | Tensor, Any]  # the values of symbols, and the arrays of tensors
+
+_BLOCK_POINTS = 2**20  # evaluated at once: memory follows the tensors, not the number of terms
+_UFUNCS: dict[Prim, np.ufunc] = {
+    Prim.ADD: np.add,
+    Prim.MUL: np.multiply,
+    Prim.MAX: np.maximum,
+    Prim.MIN: np.minimum,
+    Prim.AND: np.logical_and,
+    Prim.OR: np.logical_or,
+}
+
+
+def evaluate(roots: Sequence[Expr], bindings: Bindings) -> list[Array]:
+    nodes = list(walk(roots))
+    uses = Counter([*roots, *(arg for expr in nodes for arg in expr.args)])
+    values: dict[Expr, Any] = {}
+    with np.errstate(all="ignore"):
+        for expr in nodes:
+            args = [values[arg] for arg in expr.args]
+            if expr.op is Prim.READ:
+                values[expr] = _read(bindings[expr.attr], args)
+            elif expr.op is Prim.CHECK:
+                values[expr] = args[0]
+            elif args:
+                values[expr] = meaning.compute(expr.op, expr.dtype, expr.attr, args)
+            else:
+                values[expr] = np.asarray(expr.attr if expr.is_const else bindings[expr], expr.dtype.numpy)
+            for arg in expr.args:
+                uses[arg] -= 1
+                if not uses[arg]:
+                    del values[arg]
+    return [np.asarray(values[root]) for root in roots]
+
+
+def value_of(expr: Expr, bindings: Bindings) -> Any:
+    return expr.attr if expr.is_const else evaluate([expr], bindings)[0].item()
+
+
+def _read(array: Array, indices: list[Array]) -> Any:
+    # An index that is out of range belongs to a side not chosen, or its check has raised already.
+    if not array.size:
+        return np.zeros((), array.dtype)
+    return np.asarray(array[tuple(np.clip(i, 0, size - 1) for i, size in zip(indices, array.shape))])
+
+
+def interpret(program: Program, arguments: Bindings) -> list[Array]:
+    """The program's outputs. Inputs that it writes are changed in place."""
+    bindings = dict(arguments)
+    for statement in program.statements:
+        bindings.update(zip(statement.results, _Run(statement, bindings).results()))
+    return [bindings[output] for output in program.outputs]
+
+
+class _Run:
+    def __init__(self, statement: Statement, bindings: Bindings) -> None:
+        self.statement, self.bindings = statement, bindings
+        self.extents = [value_of(ops.extent(axis), bindings) for axis in statement.domain]
+
+    def results(self) -> list[Array]:
+        with np.errstate(all="ignore"):
+            match self.statement:
+                case Map():
+                    return [self.map()]
+                case Reduce() as statement:
+                    return self.reduce(statement)
+                case Write() as statement:
+                    return [self.write(statement)]
+
+    def blocks(self) -> Iterator[tuple[tuple[slice, ...], list[Array]]]:
+        """Boxes of the domain in row-major order, each with the statement's expressions evaluated on it."""
+        steps: list[int] = []
+        room = _BLOCK_POINTS
+        for extent in reversed(self.extents):
+            steps.insert(0, max(1, min(extent, room)))
+            room //= steps[0]
+        checks = failures(self.statement)
+        roots = [*(condition for condition, _ in checks), *self.statement.exprs]
+        for corner in product(*(range(0, extent, step) for extent, step in zip(self.extents, steps))):
+            box = tuple(slice(i, min(i + step, n)) for i, step, n in zip(corner, steps, self.extents))
+            grid = np.ix_(*(np.arange(side.start, side.stop) for side in box))
+            values = evaluate(roots, {**self.bindings, **dict(zip(self.statement.domain, grid))})
+            for (_, fault), failed in zip(checks, values):
+                if failed.any():
+                    raise fault.exception(lambda size: value_of(size, self.bindings))
+            shape = [side.stop - side.start for side in box]
+            yield box, [np.broadcast_to(value, shape) for value in values[len(checks) :]]
+
+    def map(self) -> Array:
+        result = np.empty(self.extents, self.statement.results[0].dtype.numpy)
+        for box, (values,) in self.blocks():
+            result[box] = values
+        return result
+
+    def reduce(self, statement: Reduce) -> list[Array]:
+        rank, dtypes = len(statement.axes), [result.dtype for result in statement.results]
+        wide = [np.dtype(np.float64) if dtype.is_float else dtype.numpy for dtype in dtypes]
+        units = statement.monoid.identity(dtypes)
+        state = [np.full(self.extents[:rank], unit.attr, dtype) for unit, dtype in zip(units, wide)]
+        for box, terms in self.blocks():
+            rows = [term.reshape(*term.shape[:rank], -1) for term in terms]
+            joined = [np.concatenate([s[(*box[:rank], None)], row], -1) for s, row in zip(state, rows)]
+            for part, value in zip(state, _reduce_last_axis(statement.monoid, joined)):
+                part[box[:rank]] = value
+        return [part.astype(dtype.numpy) for part, dtype in zip(state, dtypes)]
+
+    def write(self, statement: Write) -> Array:
+        target: Array = self.bindings[statement.target]
+        wide = statement.monoid and statement.target.dtype.is_float
+        result = np.atleast_1d(target.astype(np.float64 if wide else target.dtype))
+        for _, (guard, *indices, values) in self.blocks():
+            chosen = values[guard].astype(result.dtype)
+            places = tuple(i[guard] for i in indices) or np.zeros(len(chosen), int)
+            if statement.monoid:
+                _UFUNCS[statement.monoid.op].at(result, places, chosen)
+            else:
+                result[places] = chosen
+        target[...] = meaning.convert(result.reshape(target.shape), statement.target.dtype)
+        return target
+
+
+def _reduce_last_axis(monoid: monoids.Monoid, terms: list[Array]) -> list[Array]:
+    """Written apart from the monoids' own `combine`, so that tests compare two definitions."""
+    match monoid:
+        case monoids.Plain(op=op):
+            return [_UFUNCS[op].reduce(terms[0], -1, dtype=terms[0].dtype)]
+        case monoids.Select():
+            best = terms[0].argmax(-1) if monoid is monoids.ARGMAX else terms[0].argmin(-1)
+            return [np.take_along_axis(term, best[..., None], -1)[..., 0] for term in terms]
+    exponents, weights = terms
+    peak = exponents.max(-1)
+    return [peak, (weights * np.exp(exponents - np.where(peak == -np.inf, 0, peak)[..., None])).sum(-1)]

@@ -1,0 +1,161 @@
+"""Monoids over tuples. A term is itself a state, so partial results merge as terms do."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
+
+import numpy as np
+
+from ricci.ir import ops
+from ricci.ir.dtypes import BOOL, DType
+from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
+
+State = tuple[Expr, ...]
+_LONGEST_CHAIN = 16
+
+
+@dataclass(frozen=True)
+class Monoid:
+    name: str
+
+    def identity(self, dtypes: Sequence[DType]) -> State:
+        raise NotImplementedError
+
+    def combine(self, a: State, b: State) -> State:
+        """Associative and commutative, up to rounding."""
+        raise NotImplementedError
+
+    def append(self, earlier: State, later: State) -> State:
+        """`combine`, for a caller that visits the terms in order."""
+        return self.combine(earlier, later)
+
+    def fold(self, states: Sequence[State]) -> State:
+        """Combines pairwise: that rounds less than a chain, and its steps do not wait for each other."""
+        if len(states) == 1:
+            return states[0]
+        half = len(states) // 2
+        return self.combine(self.fold(states[:half]), self.fold(states[half:]))
+
+    def accumulate(self, state: State, terms: Sequence[State]) -> State:
+        return self.combine(state, self.fold(terms))
+
+    def total(self, terms: Sequence[State]) -> State:
+        """The result when these are all the terms."""
+        return self.accumulate(self.identity([part.dtype for part in terms[0]]), terms)
+
+    def masked(self, term: State, valid: Expr) -> State:
+        units = self.identity([part.dtype for part in term])
+        return tuple(ops.where(valid, part, unit) for part, unit in zip(term, units))
+
+    @property
+    def selector(self) -> Prim | None:
+        """MAX or MIN, if the monoid picks one of its terms."""
+        return None
+
+    def without_nan(self) -> "Monoid":
+        """A cheaper equivalent for floats that are known not to be NaN."""
+        return self
+
+
+@dataclass(frozen=True)
+class Plain(Monoid):
+    op: Prim
+    nan_free: bool = False
+
+    def identity(self, dtypes: Sequence[DType]) -> State:
+        low, high = dtypes[0].limits
+        units = {Prim.ADD: 0, Prim.MUL: 1, Prim.MAX: low, Prim.MIN: high, Prim.AND: 1, Prim.OR: 0}
+        return (ops.const(units[self.op], dtypes[0]),)
+
+    def combine(self, a: State, b: State) -> State:
+        op = self.op
+        if a[0].dtype is BOOL:
+            op = Prim.OR if op in (Prim.ADD, Prim.MAX, Prim.OR) else Prim.AND
+        elif self.nan_free:
+            op = Prim.QUICK_MAX if op is Prim.MAX else Prim.QUICK_MIN
+        return (ops.apply(op, a[0], b[0]),)
+
+    @property
+    def selector(self) -> Prim | None:
+        return self.op if self.op in (Prim.MAX, Prim.MIN) else None
+
+    def without_nan(self) -> "Plain":
+        return replace(self, nan_free=self.selector is not None)
+
+
+@dataclass(frozen=True)
+class Sum(Plain):
+    def fold(self, states: Sequence[State]) -> State:
+        if len(states) == 1 or states[0][0].op is not Prim.MUL:
+            return super().fold(states)
+        # Factors that all terms share, such as a group's scale in a quantised product, move out of the sum.
+        products = [Counter(ops.operands_of(Prim.MUL, term)) for (term,) in states]
+        shared = reduce(Counter.__and__, products)
+        if shared and shared not in products:
+            (total,) = self.fold([(reduce(Expr.__mul__, (p - shared).elements()),) for p in products])
+            return (reduce(Expr.__mul__, shared.elements(), total),)
+        # A chain of products becomes multiply-adds, where a tree would need separate additions.
+        return reduce(self.combine, states) if len(states) <= _LONGEST_CHAIN else super().fold(states)
+
+
+@dataclass(frozen=True)
+class Select(Monoid):
+    """(value, position) of the first NaN, else of the first best value."""
+
+    values: Plain
+
+    def identity(self, dtypes: Sequence[DType]) -> State:
+        # This position survives only if every value is the identity, and then the first is the answer.
+        return (*self.values.identity(dtypes), ops.const(0, dtypes[1]))
+
+    def _beats(self, a: Expr, b: Expr) -> Expr:
+        low, high = (b, a) if self.selector is Prim.MAX else (a, b)
+        return (
+            low < high if self.values.nan_free or not a.dtype.is_float else ~(high <= low) & ops.equal(b, b)
+        )
+
+    def combine(self, a: State, b: State) -> State:
+        takes_b = self._beats(b[0], a[0]) | (~self._beats(a[0], b[0]) & (b[1] < a[1]))
+        return tuple(ops.where(takes_b, y, x) for x, y in zip(a, b))
+
+    def append(self, earlier: State, later: State) -> State:
+        place = ops.where(self._beats(later[0], earlier[0]), later[1], earlier[1])
+        return (*self.values.combine(earlier, later), place)
+
+    @property
+    def selector(self) -> Prim | None:
+        return self.values.op
+
+    def without_nan(self) -> "Select":
+        return replace(self, values=self.values.without_nan())
+
+
+@dataclass(frozen=True)
+class ExpSum(Monoid):
+    """(m, s), standing for s * exp(m) with m the largest exponent so far: online softmax."""
+
+    def identity(self, dtypes: Sequence[DType]) -> State:
+        return ops.const(-np.inf, dtypes[0]), ops.const(0, dtypes[1])
+
+    def combine(self, a: State, b: State) -> State:
+        return self.fold([a, b])
+
+    def fold(self, states: Sequence[State]) -> State:
+        """One exponential for each state, where pairwise combining would need two."""
+        if len(states) == 1:
+            return states[0]
+        (peak,) = MAX.fold([state[:1] for state in states])
+        shift = ops.where(ops.equal(peak, -np.inf), 0, peak)
+        return peak, *SUM.fold([(s * ops.apply(Prim.EXP, m - shift),) for m, s in states])
+
+    def accumulate(self, state: State, terms: Sequence[State]) -> State:
+        return self.fold([state, *terms])
+
+
+SUM, PRODUCT = Sum("sum", Prim.ADD), Plain("product", Prim.MUL)
+MAX, MIN = Plain("max", Prim.MAX), Plain("min", Prim.MIN)
+ALL, ANY = Plain("all", Prim.AND), Plain("any", Prim.OR)
+ARGMAX, ARGMIN = Select("argmax", MAX), Select("argmin", MIN)
+EXP_SUM = ExpSum("online softmax")

@@ -1,0 +1,193 @@
+"""The tensor IR: what a program computes. Each tensor is defined once; a write makes a new version."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Self, TypeAlias
+
+from ricci.errors import Error
+from ricci.ir import ops
+from ricci.ir.dtypes import DType
+from ricci.ir.expr import Expr, find, node
+from ricci.ir.monoids import Monoid, Plain
+from ricci.ir.prims import Prim
+
+ALIGNMENT = 16  # bytes; the widest access that needs any
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    name: str
+    dtype: DType
+    shape: tuple[Expr, ...]
+    layout: tuple[Expr, ...] | None = None  # strides in elements; row-major if absent
+    aligned: bool = True  # whether it starts on a multiple of ALIGNMENT
+    replaces: Tensor | None = None  # the version whose memory it takes over
+
+    @property
+    def storage(self) -> Tensor:
+        tensor = self
+        while tensor.replaces:
+            tensor = tensor.replaces
+        return tensor
+
+    @property
+    def count(self) -> Expr:
+        return ops.product(self.shape)
+
+    @property
+    def strides(self) -> tuple[Expr, ...]:
+        return self.storage.layout or tuple(ops.product(self.shape[d + 1 :]) for d in range(len(self.shape)))
+
+    def read(self, indices: Iterable[Expr]) -> Expr:
+        return node(Prim.READ, self.dtype, tuple(indices), self)
+
+    def contains(self, indices: Sequence[Expr]) -> list[Expr]:
+        """The conditions under which the indices are in range."""
+        return [bound for i, size in zip(indices, self.shape) for bound in (i >= 0, i < size)]
+
+
+def tensor_over(name: str, dtype: DType, axes: Iterable[Expr]) -> Tensor:
+    return Tensor(name, dtype, tuple(map(ops.extent, axes)))
+
+
+def volume(axes: Iterable[Expr]) -> Expr:
+    return ops.product(map(ops.extent, axes))
+
+
+def position(axes: Iterable[Expr]) -> Expr:
+    """The row-major number of a point."""
+    number = ops.ZERO
+    for axis in axes:
+        number = number * ops.extent(axis) + axis
+    return number
+
+
+@dataclass(frozen=True)
+class _Statement:
+    results: tuple[Tensor, ...]
+    axes: tuple[Expr, ...]
+    values: tuple[Expr, ...]
+    origins: tuple[str, ...] = field(default=(), kw_only=True)  # the user's statements that it stands for
+
+    @property
+    def domain(self) -> tuple[Expr, ...]:
+        return self.axes
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.values
+
+    @property
+    def reads(self) -> list[Expr]:
+        return find(self.exprs, Prim.READ)
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return list(dict.fromkeys(read.attr for read in self.reads))
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(self, axes=tuple(map(change, self.axes)), values=tuple(map(change, self.values)))
+
+
+@dataclass(frozen=True)
+class Map(_Statement):
+    """result[axes] = value"""
+
+
+@dataclass(frozen=True)
+class Reduce(_Statement):
+    """results[axes] = the monoid's combination of `values` over the `reduced` axes"""
+
+    reduced: tuple[Expr, ...]
+    monoid: Monoid
+
+    @property
+    def domain(self) -> tuple[Expr, ...]:
+        return self.axes + self.reduced
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(super().mapped(change), reduced=tuple(map(change, self.reduced)))
+
+
+@dataclass(frozen=True)
+class Write(_Statement):
+    """The result is the tensor that it replaces, with `value` put or combined at `indices` where `guard` holds."""
+
+    indices: tuple[Expr, ...]
+    guard: Expr
+    monoid: Plain | None
+
+    @property
+    def target(self) -> Tensor:
+        assert self.results[0].replaces
+        return self.results[0].replaces
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return (self.guard, *self.indices, *self.values)
+
+    @property
+    def sources(self) -> list[Tensor]:
+        return list(dict.fromkeys([self.target, *super().sources]))
+
+    @property
+    def colliding(self) -> tuple[Expr, ...]:
+        """The axes along which two points may write to one element."""
+        return tuple(axis for axis in self.axes if axis not in self.indices and axis.high > 0)
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(
+            super().mapped(change), indices=tuple(map(change, self.indices)), guard=change(self.guard)
+        )
+
+
+Statement: TypeAlias = Map | Reduce | Write
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An error that may be raised later. Expressions of sizes in its text are evaluated then."""
+
+    error: type[Error]
+    text: tuple[str | Expr, ...]
+
+    @property
+    def name(self) -> str:
+        return self.error.__name__
+
+    def exception(self, evaluate: Callable[[Expr], object]) -> Error:
+        return self.error("".join(p if isinstance(p, str) else str(evaluate(p)) for p in self.text))
+
+
+@dataclass(frozen=True)
+class Requirement:
+    """A condition on sizes that is checked at the call."""
+
+    holds: Expr
+    fault: Fault
+
+
+@dataclass(frozen=True)
+class Program:
+    inputs: tuple[Tensor, ...]
+    statements: tuple[Statement, ...]
+    outputs: tuple[Tensor, ...]
+    requirements: tuple[Requirement, ...] = ()
+
+    @property
+    def kept(self) -> set[Tensor]:
+        """The tensors that the caller sees: outputs, and inputs that were written."""
+        written = [s.results[0] for s in self.statements if s.results[0].storage in self.inputs]
+        return {*self.outputs, *written}
+
+    def readers(self) -> dict[Tensor, list[Statement]]:
+        found: dict[Tensor, list[Statement]] = {t: [] for s in self.statements for t in s.results}
+        for statement in self.statements:
+            for tensor in statement.sources:
+                found.setdefault(tensor, []).append(statement)
+        return found
+
+    def with_statements(self, statements: Iterable[Statement]) -> Program:
+        return replace(self, statements=tuple(statements))

@@ -1,0 +1,140 @@
+"""What each operator and function means, in terms of the IR's primitives."""
+
+from collections.abc import Callable
+from functools import partial, reduce
+from typing import NamedTuple
+
+from ricci.ir import ops
+from ricci.ir.dtypes import BOOL, FLOAT64, INT8, INT32, INT64, UNSIGNED
+from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
+from ricci.notation.values import Refusal, Value, literal, meet
+
+_LARGEST_UNROLLED_POWER = 4
+
+
+def arithmetic(op: Prim, *values: Value) -> Value:
+    operands = meet(values, floats=op is Prim.DIV)
+    return operands.result(ops.apply(op, *operands.exprs))
+
+
+def compare(op: Prim, a: Value, b: Value) -> Expr:
+    return ops.apply(op, *meet([a, b]).exprs)
+
+
+def truth(value: Value) -> Expr:
+    """An operand of `&`, `|` or `~`."""
+    if value.weak or value.dtype not in (BOOL, INT8):
+        cure = (
+            "For bits, use `bitwise_and`, `bitwise_or`, `bitwise_xor` or `bitwise_not`. Bracket comparisons."
+        )
+        raise Refusal(f"`&`, `|` and `~` are logical, and take bool or int8, not {value.dtype}", cure)
+    return value.condition()
+
+
+def logical(result: Expr, *operands: Value) -> Value:
+    return Value(result, BOOL).cast(INT8 if any(value.dtype is INT8 for value in operands) else BOOL)
+
+
+def choose(condition: Expr, chosen: Value, other: Value) -> Value:
+    operands = meet([chosen, other], bools=True)
+    sides = [ops.cast(e, operands.dtype.computed) if e.dtype.is_float else e for e in operands.exprs]
+    return Value(ops.where(condition, *sides), operands.dtype)
+
+
+def shift(op: Prim, value: Value, amount: Value) -> Value:
+    if value.dtype.kind == "uint" and value.dtype.bits > 8 and amount.dtype.is_integer:
+        amount = amount.cast(value.dtype)  # so that the shift stays unsigned, as `unsigned_cast` asked
+    if value.is_exact and amount.is_exact and amount.expr.is_const and 0 <= amount.expr.attr < 31:
+        return arithmetic(
+            Prim.MUL if op is Prim.SHL else Prim.FLOORDIV, value, literal(1 << amount.expr.attr)
+        )
+    return _bitwise(op, None, value, amount)
+
+
+def _bitwise(op: Prim, on_bools: Callable[..., Expr] | None, *values: Value) -> Value:
+    operands = meet(values, bools=on_bools is not None, exactly=False)
+    if operands.dtype.is_float:
+        raise Refusal(f"bit operations take integers, not {operands.dtype}", "Cast it: ``a.cast(`int32`)``.")
+    if on_bools and operands.dtype is BOOL:
+        return Value(on_bools(*operands.exprs), BOOL)
+    return operands.result(ops.apply(op, *operands.exprs))
+
+
+def power(base: Value, exponent: Value) -> Value:
+    known = exponent.expr.attr if exponent.expr.is_const else None
+    floats = base.weak and exponent.weak and known is not None and known < 0
+    unrolled = known in range(1, _LARGEST_UNROLLED_POWER + 1)
+    operands = meet([base, exponent], floats=floats, exactly=unrolled)
+    x, y = operands.exprs
+    if unrolled:
+        return operands.result(reduce(Expr.__mul__, [x] * int(exponent.expr.attr)))
+    if operands.dtype.is_float and known in (0.5, -0.5, -1, -2):
+        root = ops.apply(Prim.SQRT if known == 0.5 else Prim.RSQRT, x)
+        return operands.result(1 / x if known == -1 else 1 / (x * x) if known == -2 else root)
+    return operands.result(ops.apply(Prim.POW, x, y))
+
+
+def unsigned(value: Value) -> Value:
+    if not value.dtype.is_integer:
+        raise Refusal(f"`unsigned_cast` takes an integer, not {value.dtype}")
+    return value.cast(UNSIGNED[value.dtype.bits])
+
+
+def _real(formula: Callable[..., Expr], *values: Value) -> Value:
+    operands = meet(values, floats=True)
+    return operands.result(formula(*operands.exprs))
+
+
+def _extreme(op: Prim, *values: Value) -> Value:
+    operands = meet(values, bools=True)
+    if operands.dtype is BOOL:
+        op = Prim.OR if op is Prim.MAX else Prim.AND
+    return operands.result(reduce(partial(ops.apply, op), operands.exprs))
+
+
+def _rounded(op: Prim, value: Value) -> Value:
+    return arithmetic(op, value) if value.dtype.is_float else value
+
+
+def _rounded_to_integer(op: Prim, value: Value) -> Value:
+    return _rounded(op, value).cast(INT64 if value.dtype in (FLOAT64, INT64) else INT32)
+
+
+def _sign(value: Value) -> Value:
+    operands = meet([value])
+    (x,) = operands.exprs
+    return operands.result(ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype))
+
+
+class Function(NamedTuple):
+    apply: Callable[..., Value]
+    operands: int = 1
+    variadic: bool = False
+
+
+_REAL = ["exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tan", "tanh", "erf"]
+FUNCTIONS = {
+    **{name: Function(partial(_real, partial(ops.apply, Prim(name)))) for name in _REAL},
+    "atan2": Function(partial(_real, partial(ops.apply, Prim.ATAN2)), 2),
+    "normcdf": Function(partial(_real, lambda x: 0.5 * (1 + ops.apply(Prim.ERF, x * 0.5**0.5)))),
+    "sigmoid": Function(partial(_real, lambda x: 1 / (1 + ops.apply(Prim.EXP, -x)))),
+    "pow": Function(power, 2),
+    "abs": Function(partial(arithmetic, Prim.ABS)),
+    "sign": Function(_sign),
+    "max": Function(partial(_extreme, Prim.MAX), 2, variadic=True),
+    "min": Function(partial(_extreme, Prim.MIN), 2, variadic=True),
+    "clamp": Function(lambda x, low, high: _extreme(Prim.MIN, _extreme(Prim.MAX, x, low), high), 3),
+    "round": Function(partial(_rounded, Prim.RINT)),
+    "rfloor": Function(partial(_rounded, Prim.FLOOR)),
+    "rceil": Function(partial(_rounded, Prim.CEIL)),
+    "floor": Function(partial(_rounded_to_integer, Prim.FLOOR)),
+    "ceil": Function(partial(_rounded_to_integer, Prim.CEIL)),
+    "remainder": Function(lambda x: arithmetic(Prim.SUB, x, _rounded(Prim.FLOOR, x))),
+    "isnan": Function(lambda x: Value(ops.is_nan(x.expr), BOOL)),
+    "isinf": Function(lambda x: Value(ops.is_inf(x.expr), BOOL)),
+    "bitwise_and": Function(partial(_bitwise, Prim.BIT_AND, lambda a, b: a & b), 2),
+    "bitwise_or": Function(partial(_bitwise, Prim.BIT_OR, lambda a, b: a | b), 2),
+    "bitwise_xor": Function(partial(_bitwise, Prim.BIT_XOR, lambda a, b: ops.where(a, ~b, b)), 2),
+    "bitwise_not": Function(partial(_bitwise, Prim.BIT_NOT, lambda a: ~a)),
+}

@@ -1,0 +1,80 @@
+"""Range analysis: settles each bound now, at the call, or in the kernel, whichever is earliest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import prod
+
+import numpy as np
+
+from ricci.ir import ops
+from ricci.ir.expr import Expr, substitute, walk
+from ricci.ir.interpreter import evaluate
+from ricci.ir.prims import Prim
+from ricci.ir.prover import proves
+from ricci.ir.tensor import Fault, Requirement
+
+_MOST_POINTS_TRIED = 2**20
+
+
+class Ranges:
+    """For one statement."""
+
+    def __init__(self, requirements: list[Requirement]) -> None:
+        self.requirements = requirements
+        self.domain: list[Expr] = []
+        self.guards: list[Expr] = []
+        self.facts = [requirement.holds for requirement in requirements]
+
+    @contextmanager
+    def assuming(self, guard: Expr) -> Iterator[None]:
+        self.guards.append(guard)
+        try:
+            yield
+        finally:
+            self.guards.pop()
+
+    def require(self, holds: Expr, fault: Fault, unless: Expr = ops.FALSE) -> None:
+        """A condition on sizes."""
+        if unless | holds is ops.FALSE:
+            raise fault.exception(str)
+        if not proves(unless | holds, self.facts):
+            self.requirements.append(Requirement(unless | holds, fault))
+            self.facts.append(holds)
+
+    def checked(self, value: Expr, ok: Expr, fault: Fault, certain: Fault | None = None) -> Expr:
+        """`value`, where `ok` must hold. `certain` is the error for a failure that data play no part in."""
+        empty = ops.any_of(ops.extent(axis) <= 0 for axis in self.domain)
+        if empty is ops.TRUE or proves(ok, self.facts + self.guards):
+            return value
+        holds = ~ops.all_of(self.guards) | ok
+        if not any(e.op in (Prim.READ, Prim.SCALAR, Prim.CHECK) for e in walk([holds])):
+            axes = [axis for axis in self.domain if axis in holds.free]
+            # Any one point gives a necessary condition. For a monotonic index, the corners' suffice too.
+            for corner in _corners(value, axes):
+                self.require(substitute(holds, corner), certain or fault, unless=empty)
+            if not axes or proves(ok, self.facts + self.guards):
+                return value
+            if (everywhere := _try_all_points(holds, axes)) is not None:
+                self.require(everywhere, certain or fault, unless=empty)
+                return value
+        return ops.make(Prim.CHECK, value.dtype, (value, ok), fault)
+
+
+def _corners(value: Expr, axes: list[Expr]) -> Iterator[dict[Expr, Expr]]:
+    """The points at which `value` would be largest and smallest, if it is monotonic along each axis."""
+    origin = dict.fromkeys(axes, ops.ZERO)
+    last = {axis: ops.extent(axis) - 1 for axis in axes}
+    start = ops.hint(substitute(value, origin))
+    rises = {axis: ops.hint(substitute(value, {**origin, axis: last[axis]})) >= start for axis in axes}
+    for top in (True, False):
+        yield {axis: last[axis] if rises[axis] == top else ops.ZERO for axis in axes}
+
+
+def _try_all_points(holds: Expr, axes: list[Expr]) -> Expr | None:
+    extents = [ops.extent(axis) for axis in axes]
+    if holds.free != set(axes) or not all(extent.is_const for extent in extents):
+        return None
+    if prod(extent.attr for extent in extents) > _MOST_POINTS_TRIED:
+        return None
+    grid = np.ix_(*(np.arange(extent.attr) for extent in extents))
+    return ops.TRUE if evaluate([holds], dict(zip(axes, grid)))[0].all() else ops.FALSE

@@ -1,0 +1,151 @@
+"""A parsed program and what it takes: all that can be known before the types of its arguments."""
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from ricci.errors import NotationError
+from ricci.notation import syntax
+from ricci.notation.declarations import Declaration, parse_declarations
+from ricci.notation.source import Source, nearest
+from ricci.notation.syntax import Assignment, is_axis_name
+
+Role = Literal["tensor", "scalar", "size"]
+BUILT_IN_NAMES = ("inf", "nan")
+
+
+@dataclass(frozen=True)
+class Parameter:
+    name: str
+    role: Role
+    declaration: Declaration | None
+    first_use: ast.Name | None
+
+
+class Script:
+    def __init__(
+        self,
+        text: str,
+        inputs: Sequence[str] | None,
+        outputs: Sequence[str] | None,
+        constants: Mapping[str, float],
+    ) -> None:
+        self.source: Source
+        self.source, self.statements = syntax.parse(text)
+        self.constants = dict(constants)
+        self.declared = parse_declarations(inputs or (), constants)
+        self.all_declared = inputs is not None
+        dimensions = [d for declared in self.declared.values() for d in declared.shape or () if d.name]
+        self.carried_sizes = {d.name for d in dimensions}
+        self.hints = {d.name: d.size for d in reversed(dimensions) if d.size}
+        self.parameters = {
+            name: Parameter(name, "scalar" if declared.shape is None else "tensor", declared, None)
+            for name, declared in self.declared.items()
+        }
+        if both := self.declared.keys() & self.constants:
+            raise NotationError(f"`{min(both)}` is both an input and a constant")
+        self.defined: set[str] = set()
+        for statement in self.statements:
+            self._read_names(statement)
+        self.written = {s.name for s in self.statements if s.name in self.parameters}
+        self.outputs = self._outputs(outputs)
+
+    def writes(self, statement: Assignment) -> bool:
+        return statement.writes or (statement.operator == "=" and statement.name in self.declared)
+
+    def _read_names(self, statement: Assignment) -> None:
+        for use, role in _uses(statement, self.writes(statement)):
+            self._note(use, role)
+        for extent in statement.extents:
+            if extent.size:
+                if not isinstance(extent.value, ast.Constant) or type(extent.value.value) is not int:
+                    raise self.source.error(extent.value, "a hint is a whole number", "Write `W in n:30`.")
+                self.hints.setdefault(extent.size.id, extent.value.value)
+        name = statement.name
+        if self.writes(statement):
+            return
+        if is_axis_name(name):
+            raise self._capital_tensor(statement.left.value, name)
+        if name in self.defined or name in self.parameters or name in self.constants:
+            was = (
+                "defined already"
+                if name in self.defined
+                else "an input"
+                if name in self.declared
+                else "read before this"
+            )
+            cure = f"Give the result another name, or write into `{name}` with `=.` or `+=.`."
+            raise self.source.error(statement.left.value, f"`{name}` is {was}", cure)
+        self.defined.add(name)
+
+    def _capital_tensor(self, place: ast.expr, name: str) -> Exception:
+        cure = f"Tensors start with a small letter: `{name[0].lower()}{name[1:]}`."
+        return self.source.error(place, f"`{name}` would be an axis", cure)
+
+    def _note(self, use: ast.Name, role: Role | None) -> None:
+        name = use.id
+        known = self.parameters.get(name)
+        if role == "tensor" and is_axis_name(name):
+            raise self._capital_tensor(use, name)
+        if name in self.defined or (known and known.role == "tensor"):
+            if role not in ("tensor", None):
+                cure = f"Index it: `{name}[N]`, or `{name}[]` if its rank is 0."
+                raise self.source.error(use, f"the tensor `{name}` has no subscript", cure)
+        elif role == "tensor" and (known or name in self.constants):
+            raise self.source.error(use, f"`{name}` is a scalar", f"Write it bare: `{name}`.")
+        elif role == "tensor" and self.all_declared:
+            cure = nearest(
+                name, [*self.declared, *self.defined], "Declare it in `inputs`, or define it earlier."
+            )
+            raise self.source.error(use, f"nothing defines the tensor `{name}`", cure)
+        elif known:
+            role = "size" if role == "size" else known.role
+            self.parameters[name] = Parameter(name, role, known.declaration, known.first_use or use)
+        elif role == "tensor" or not self._is_bound_elsewhere(name, role):
+            self.parameters[name] = Parameter(name, role or self._role_of(name), None, use)
+
+    def _is_bound_elsewhere(self, name: str, role: Role | None) -> bool:
+        is_axis = is_axis_name(name) and role != "size"
+        return is_axis or name in self.constants or name in self.carried_sizes or name in BUILT_IN_NAMES
+
+    def _role_of(self, name: str) -> Role:
+        """For a name first met in `name.dtype()`, which suits tensors and scalars alike."""
+        uses = (use for statement in self.statements for use in _uses(statement, True))
+        return next((role for use, role in uses if use.id == name and role), "tensor")
+
+    def _outputs(self, names: Sequence[str] | None) -> tuple[str, ...]:
+        results = list(dict.fromkeys(statement.name for statement in self.statements))
+        for name in names or ():
+            if name not in results:
+                cure = nearest(str(name), results, f"The statements give {', '.join(results)}.")
+                raise NotationError(f"no statement gives the output `{name}`. {cure}")
+        if names is not None and not 0 < len(set(names)) == len(names):
+            raise NotationError(f"`outputs` must name at least one result, and each once: got {list(names)}")
+        return tuple(names or [self.statements[-1].name])
+
+
+def _uses(statement: Assignment, writes: bool) -> Iterator[tuple[ast.Name, Role | None]]:
+    """Each name in the order of the text, with the role that its place gives it."""
+    body = [statement.left] if writes else syntax.subscripts(statement.left)
+    yield from _names_in([*body, statement.right], "scalar")
+    yield from _names_in([extent.size or extent.value for extent in statement.extents], "size")
+
+
+def _names_in(roots: list[ast.expr], bare_role: Role) -> Iterator[tuple[ast.Name, Role | None]]:
+    nodes = syntax.in_text_order(*roots)
+    roles: dict[ast.expr, Role | None] = {}
+    ignored: set[ast.expr] = set()
+    for node in nodes:
+        match node:
+            case ast.Subscript(value=name) | ast.Attribute(value=name, attr="size"):
+                roles[name] = "tensor"
+            case ast.Attribute(value=name, attr="dtype"):
+                roles[name] = None
+            case ast.Attribute(value=ast.Name(id="strs") as name) | ast.Attribute(value=name, attr="val"):
+                ignored.add(name)
+            case ast.Call(func=name):
+                ignored.add(name)
+    for node in nodes:
+        if isinstance(node, ast.Name) and node not in ignored:
+            yield node, roles.get(node, bare_role)

@@ -1,0 +1,60 @@
+"""A program's text, and messages that point into it."""
+
+import ast
+import difflib
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, TypeAlias
+
+from ricci.errors import Error, NotationError
+from ricci.ir.expr import Expr
+from ricci.ir.tensor import Fault
+
+_CONTEXT = 70  # characters shown on each side of the caret
+
+
+class Span(NamedTuple):
+    start: int
+    stop: int
+
+
+Place: TypeAlias = Span | ast.expr | ast.keyword
+
+
+def span_of(place: Place) -> Span:
+    """The parser rewrites each node's columns to offsets in the whole text."""
+    return place if isinstance(place, Span) else Span(place.col_offset, place.end_col_offset or 0)
+
+
+@dataclass(frozen=True)
+class Source:
+    text: str
+
+    def quote(self, place: Place) -> str:
+        start, stop = span_of(place)
+        return " ".join(self.text[start:stop].split())
+
+    def excerpt(self, place: Place, cure: str = "") -> str:
+        start, stop = span_of(place)
+        opening = self.text.rfind("\n", 0, start) + 1
+        closing = self.text.find("\n", start) % (len(self.text) + 1)
+        left, stop = max(opening, start - _CONTEXT), min(stop, closing, start + _CONTEXT)
+        before = self.text[left:start].lstrip()
+        line = before + self.text[start : min(closing, stop + _CONTEXT)]
+        number = self.text.count("\n", 0, start) + 1
+        label = f"  line {number}: "
+        shown = "".join(c if c.isprintable() else " " for c in line).rstrip()
+        caret = " " * len(label + before) + "^" * max(1, stop - start)
+        return f"\n{label}{shown}\n{caret}" + (f"\n  {cure}" if cure else "")
+
+    def error(self, place: Place, problem: str, cure: str = "", kind: type[Error] = NotationError) -> Error:
+        return kind(problem + self.excerpt(place, cure))
+
+    def fault(self, kind: type[Error], place: Place, *problem: str | Expr, cure: str = "") -> Fault:
+        return Fault(kind, (*problem, self.excerpt(place, cure)))
+
+
+def nearest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+    """A cure for a name that is not known."""
+    matches = difflib.get_close_matches(name, list(known), 1)
+    return f"Did you mean `{matches[0]}`?" if matches else otherwise

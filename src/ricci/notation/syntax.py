@@ -1,0 +1,218 @@
+"""Splits a program into statements. Expressions go to Python's parser, and are never evaluated."""
+
+import ast
+import keyword
+import re
+import unicodedata
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from ricci.errors import ArgumentTypeError, LimitError
+from ricci.notation.source import Source, Span
+
+MOST_CHARACTERS = 1_000_000
+DEEPEST_NESTING = 150
+
+REDUCTIONS = {
+    **{"+=": "sum", "*=": "product", ">=": "max", "<=": "min", "&=": "all", "|=": "any"},
+    **{f"{name}=": name for name in ("max", "min", "argmax", "argmin", "logsumexp")},
+}
+WRITES = {"=": None, "+=": "sum", ">=": "max", "<=": "min", "max=": "max", "min=": "min"}
+
+_NAME = r"[A-Za-z_]\w*"
+_TARGET = re.compile(rf"\s*({_NAME})\s*\[")
+_ASSIGNMENT = re.compile(rf"\s*(?::\s*({_NAME})\b\s*)?((?:{_NAME}|[-+*/<>&|^%])?=(?!=))(!|\.(?!\d))?")
+_EXTENT = re.compile(rf"\s*({_NAME})\s+in\b(?:\s*({_NAME})\s*:)?")
+_KEYWORDS = set(keyword.kwlist) - {"if", "else", "and", "or", "not", "in", "True", "False"}
+_CLOSERS = {"(": ")", "[": "]"}
+
+
+@dataclass(frozen=True)
+class Extent:
+    """`axis in value`, or `axis in size:value` where the value is a hint."""
+
+    axis: ast.Name
+    size: ast.Name | None
+    value: ast.expr
+
+
+@dataclass(frozen=True)
+class Assignment:
+    left: ast.Subscript
+    dtype: Span | None
+    operator: str  # without its `!` or `.`
+    operator_span: Span
+    writes: bool  # whether it ends in `.`
+    right: ast.expr
+    extents: tuple[Extent, ...]
+
+    @property
+    def name(self) -> str:
+        return name_of(self.left)
+
+
+def name_of(read: ast.Subscript) -> str:
+    return read.value.id if isinstance(read.value, ast.Name) else ""
+
+
+def subscripts(read: ast.Subscript) -> list[ast.expr]:
+    return read.slice.elts if isinstance(read.slice, ast.Tuple) else [read.slice]
+
+
+def is_axis_name(name: str) -> bool:
+    return name[0].isupper()
+
+
+def in_text_order(*roots: ast.expr) -> list[ast.expr]:
+    nodes = [node for root in roots for node in ast.walk(root) if isinstance(node, ast.expr)]
+    return sorted(nodes, key=lambda node: node.col_offset)
+
+
+def parse(text: str) -> tuple[Source, list[Assignment]]:
+    if not isinstance(text, str):
+        raise ArgumentTypeError(f"a program is a string of index notation, not {type(text).__name__}")
+    if len(text) > MOST_CHARACTERS:
+        raise LimitError(f"the program has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}")
+    source = Source(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+    parser = _Parser(source)
+    statements = [parser.statement(span) for span in parser.statement_spans()]
+    if not statements:
+        raise source.error(Span(0, 0), "the program is empty", "Write a statement such as `y[N] = x[N] + 1`.")
+    return source, statements
+
+
+class _Parser:
+    """Works on `code`: the text, changed without moving any character until Python can parse its parts."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        code = re.sub(r"#.*|\\[ \t]*\n|[^\S\n]", lambda m: " " * len(m[0]), source.text)
+        if stray := re.search(r"[^\n -~]|[\\{}$?@]", code):
+            described = unicodedata.name(stray[0], f"U+{ord(stray[0]):04X}").lower()
+            problem = f"the character {stray[0]!r} ({described}) is not part of the notation"
+            raise source.error(Span(*stray.span()), problem, "Outside comments, use plain ASCII.")
+        code = re.sub(_NAME, lambda m: "_" * len(m[0]) if m[0] in _KEYWORDS else m[0], code)
+        self.code = code.replace("`", "'")
+        self.partners = self._pair_brackets()
+
+    def _pair_brackets(self) -> dict[int, int]:
+        partners: dict[int, int] = {}
+        opened: list[int] = []
+        for bracket in re.finditer(r"[][();]", self.code):
+            at = bracket.start()
+            if bracket[0] in _CLOSERS:
+                opened.append(at)
+            elif opened and _CLOSERS[self.code[opened[-1]]] == bracket[0]:
+                partners[opened.pop()] = at
+            elif opened:
+                break
+            elif bracket[0] != ";":
+                raise self.source.error(Span(at, at + 1), f"this `{bracket[0]}` closes nothing", "Remove it.")
+        if opened:
+            at, bracket_text = opened[-1], self.code[opened[-1]]
+            cure = f"Add a `{_CLOSERS[bracket_text]}`."
+            raise self.source.error(Span(at, at + 1), f"this `{bracket_text}` is never closed", cure)
+        return partners
+
+    def _outside_brackets(self, pattern: str, span: Span) -> Iterator[re.Match[str]]:
+        finder, at = re.compile(rf"[(\[]|{pattern}"), span.start
+        while found := finder.search(self.code, at, span.stop):
+            at = self.partners.get(found.start(), found.end() - 1) + 1
+            if found.start() not in self.partners:
+                yield found
+
+    def _split(self, span: Span, cuts: list[re.Match[str]]) -> list[Span]:
+        edges = [
+            Span(span.start, span.start),
+            *(Span(*cut.span()) for cut in cuts),
+            Span(span.stop, span.stop),
+        ]
+        return [Span(before.stop, after.start) for before, after in pairwise(edges)]
+
+    def _head(self, at: int) -> tuple[re.Match[str] | None, re.Match[str] | None]:
+        target = _TARGET.match(self.code, at)
+        return target, target and _ASSIGNMENT.match(self.code, self.partners[target.end() - 1] + 1)
+
+    def statement_spans(self) -> list[Span]:
+        whole = Span(0, len(self.code))
+        breaks = self._outside_brackets(r";|\n(?= *\w)", whole)
+        cuts = [cut for cut in breaks if cut[0] == ";" or self._head(cut.end())[1]]
+        return [span for span in self._split(whole, cuts) if self.code[span.start : span.stop].strip()]
+
+    def _trimmed(self, span: Span) -> Span:
+        part = self.code[span.start : span.stop]
+        return Span(span.stop - len(part.lstrip()), span.start + len(part.rstrip())) if part.strip() else span
+
+    def statement(self, span: Span) -> Assignment:
+        target, assignment = self._head(span.start)
+        if not target or not assignment:
+            at = Span(self.partners[target.end() - 1] + 1, span.stop) if target else span
+            cure = "A statement looks like `y[N] = ...` or `y[N] +=! ...`; a result of rank 0 is `y[]`."
+            raise self.source.error(self._trimmed(at), "expected a tensor and an assignment", cure)
+        operator, suffix = self.source.quote(Span(*assignment.span(2))), assignment[3] or ""
+        operator_span = Span(assignment.start(2), assignment.end())
+        if operator not in (WRITES if suffix == "." else REDUCTIONS) and operator + suffix != "=":
+            known = ["=", *(f"{r}!" for r in REDUCTIONS), *(f"{w}." for w in WRITES)]
+            cure = f"The assignments are {' '.join(known)}"
+            raise self.source.error(operator_span, f"`{operator}{suffix}` is not an assignment", cure)
+        rest = Span(assignment.end(), span.stop)
+        right, *clauses = self._split(rest, list(self._outside_brackets(r"\bwhere\b(?! *\()", rest)))
+        parts = [part for c in clauses for part in self._split(c, list(self._outside_brackets(",", c)))]
+        left = self._expression(Span(target.start(1), assignment.start()))
+        if not isinstance(left, ast.Subscript) or not name_of(left):
+            raise self.source.error(left, f"`{target[1]}` cannot name a tensor", "Choose another name.")
+        dtype = Span(*assignment.span(1)) if assignment[1] else None
+        value, extents = self._expression(right), tuple(map(self._extent, parts))
+        return Assignment(left, dtype, operator, operator_span, suffix == ".", value, extents)
+
+    def _extent(self, span: Span) -> Extent:
+        found = _EXTENT.match(self.code, span.start, span.stop)
+        if not found or not is_axis_name(found[1]):
+            cure = "Write `where H in 30, W in 30`; an axis starts with a capital."
+            raise self.source.error(self._trimmed(span), "expected an axis and its extent", cure)
+        size = self._name(Span(*found.span(2))) if found[2] else None
+        return Extent(self._name(Span(*found.span(1))), size, self._expression(Span(found.end(), span.stop)))
+
+    def _name(self, span: Span) -> ast.Name:
+        return ast.Name(self.source.quote(span), col_offset=span.start, end_col_offset=span.stop)
+
+    def _expression(self, span: Span) -> ast.expr:
+        span = self._trimmed(span)
+        text = self.code[span.start : span.stop].replace("\n", " ")
+        if not text.strip():
+            raise self.source.error(span, "an expression is missing", "Write one here.")
+        # Python has no empty subscript, so `x[]` is parsed as the call `x()` and turned back below.
+        text = re.sub(r"(?<=\w)( *)\[( *)\]", r"\1(\2)", text)
+        try:
+            root = ast.parse(text, mode="eval").body
+        except SyntaxError as error:
+            at = span.start + (error.offset - 1 if error.offset else len(text))
+            cure = "Look for a missing operand, operator, comma or `;` here."
+            raise self.source.error(Span(at, at + 1), error.msg.split(". ")[0], cure) from None
+        except (RecursionError, MemoryError):
+            raise self._too_deep(span) from None
+        return self._restore(root, span, 0)
+
+    def _too_deep(self, span: Span) -> Exception:
+        problem = f"the expression nests more than {DEEPEST_NESTING} operations deep"
+        return self.source.error(span, problem, "Split it into several statements.", LimitError)
+
+    def _restore(self, node: ast.AST, span: Span, depth: int) -> ast.expr:
+        """Gives each node its place in the whole text and its name as written."""
+        if depth > DEEPEST_NESTING:
+            raise self._too_deep(span)
+        for field, value in ast.iter_fields(node):
+            if isinstance(value, ast.AST):
+                setattr(node, field, self._restore(value, span, depth + 1))
+            elif isinstance(value, list):
+                value[:] = [self._restore(v, span, depth + 1) if isinstance(v, ast.AST) else v for v in value]
+        if isinstance(node, ast.expr | ast.keyword):
+            at = Span(span.start + node.col_offset, span.start + (node.end_col_offset or 0))
+            node.col_offset, node.end_col_offset = at
+            if isinstance(node, ast.Name):
+                node.id = self.source.quote(at)
+            elif isinstance(node, ast.Call) and self.code[at.stop - 1] == "]":
+                empty = ast.copy_location(ast.Tuple([]), node)
+                node = ast.copy_location(ast.Subscript(node.func, empty), node)
+        return node  # type: ignore[return-value]

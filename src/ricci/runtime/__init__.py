@@ -1,0 +1,1 @@
+"""From a call to launches: arguments, variants, executables, and running them."""

@@ -1,0 +1,225 @@
+"""The array libraries that ops speak: NumPy here, PyTorch in `torch_arrays`, and any other through DLPack."""
+
+import math
+import os
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ricci.errors import ArgumentError, ArgumentTypeError
+from ricci.ir.dtypes import TENSOR_TYPES, DType
+
+
+class Place(NamedTuple):
+    kind: str
+    ordinal: int = 0
+
+    def __str__(self) -> str:
+        return self.kind if self.kind == "cpu" else f"{self.kind}:{self.ordinal}"
+
+
+HOST = Place("cpu")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that a kernel depends on in an array."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements
+    aligned: bool = True
+    place: Place = HOST
+
+    @staticmethod
+    def dense(dtype: DType, shape: tuple[int, ...]) -> "Layout":
+        return Layout(dtype, shape, tuple(math.prod(shape[d + 1 :]) for d in range(len(shape))))
+
+    @property
+    def is_row_major(self) -> bool:
+        dense = Layout.dense(self.dtype, self.shape).strides
+        return 0 in self.shape or all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense))
+
+    @property
+    def overlaps_itself(self) -> bool:
+        """May say so wrongly of an array whose dimensions interleave."""
+        reach = 0
+        for stride, size in sorted((abs(s), n) for s, n in zip(self.strides, self.shape) if n > 1):
+            if stride <= reach:
+                return 0 not in self.shape
+            reach += stride * (size - 1)
+        return False
+
+    def span(self, address: int) -> range:
+        """The bytes from its first element to its last."""
+        if 0 in self.shape:
+            return range(0)
+        reaches = [stride * (size - 1) * self.dtype.size for stride, size in zip(self.strides, self.shape)]
+        return range(
+            address + sum(r for r in reaches if r < 0),
+            address + sum(r for r in reaches if r > 0) + self.dtype.size,
+        )
+
+
+def element_type(name: str, spelled: str) -> DType:
+    if spelled not in TENSOR_TYPES:
+        raise ArgumentTypeError(
+            f"`{name}` has type {spelled}, which Ricci lacks. It has {', '.join(TENSOR_TYPES)}."
+        )
+    return TENSOR_TYPES[spelled]
+
+
+class Library(ABC):
+    address: Callable[[Any], int]
+
+    @staticmethod
+    @abstractmethod
+    def key(array: Any) -> Hashable:
+        """Quick to get, and equal only for arrays that a call treats alike."""
+
+    @abstractmethod
+    def plain(self, name: str, array: Any) -> Any:
+        """The array itself if kernels can address it, else a copy that they can."""
+
+    @abstractmethod
+    def layout(self, name: str, array: Any) -> Layout: ...
+
+    @abstractmethod
+    def allocator(self, dtype: DType, shape: tuple[int, ...], place: Place) -> Callable[[], Any]: ...
+
+    @abstractmethod
+    def queue(self, place: Place) -> Callable[[], Any]:
+        """A function that gives the queue to launch on."""
+
+    @abstractmethod
+    def as_numpy(self, array: Any) -> NDArray[Any]:
+        """A view of a host array."""
+
+    @abstractmethod
+    def copy(self, array: Any) -> Any: ...
+
+    @abstractmethod
+    def assign(self, target: Any, source: Any) -> None: ...
+
+    @abstractmethod
+    def check_writable(self, name: str, array: Any) -> None: ...
+
+    def wants_gradient(self, array: Any) -> bool:
+        return False
+
+    def mark_changed(self, array: Any) -> None:  # noqa: B027
+        """Called after a kernel wrote to the array."""
+
+
+@cache
+def _default_threads() -> int:
+    from ricci.targets.cpu.machine import cores
+
+    chosen = os.environ.get("OMP_NUM_THREADS", "").split(",")[0].strip()
+    return int(chosen) if chosen.isdecimal() and int(chosen) else cores()
+
+
+def host_threads() -> int:
+    """PyTorch's setting once it is loaded, since the two share their threads."""
+    torch_threads = getattr(sys.modules.get("torch"), "get_num_threads", None)
+    return torch_threads() if torch_threads else _default_threads()
+
+
+class _NumPy(Library):
+    @staticmethod
+    def address(array: NDArray[Any]) -> int:
+        return array.ctypes.data
+
+    @staticmethod
+    def key(array: NDArray[Any]) -> Hashable:
+        return array.dtype, array.shape, array.strides, array.flags.aligned
+
+    def plain(self, name: str, array: Any) -> Any:
+        if hasattr(array, "mask"):
+            raise ArgumentTypeError(f"`{name}` is a masked array. Pass `{name}.filled(value)`.")
+        array = np.asarray(array)
+        whole_elements = all(stride % max(1, array.itemsize) == 0 for stride in array.strides)
+        if array.flags.aligned and array.dtype.isnative and whole_elements:
+            return array
+        return array.astype(array.dtype.newbyteorder("="), order="C")
+
+    def layout(self, name: str, array: Any) -> Layout:
+        dtype = element_type(name, array.dtype.name)
+        return Layout(dtype, array.shape, tuple(stride // dtype.size for stride in array.strides))
+
+    def allocator(self, dtype: DType, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
+        return partial(np.empty, shape, dtype.numpy)
+
+    def queue(self, place: Place) -> Callable[[], Any]:
+        return lambda: host_threads
+
+    def as_numpy(self, array: Any) -> NDArray[Any]:
+        return np.asarray(array)
+
+    def copy(self, array: Any) -> Any:
+        return array.copy()
+
+    def assign(self, target: Any, source: Any) -> None:
+        target[...] = library_of(source).as_numpy(source)
+
+    def check_writable(self, name: str, array: Any) -> None:
+        if not array.flags.writeable:
+            raise ArgumentError(f"`{name}` is written, but it is read-only. Pass a copy.")
+
+
+NUMPY = _NumPy()
+_DLPACK_CUDA = 2
+
+
+def is_array(value: object) -> bool:
+    return isinstance(value, np.ndarray) or hasattr(value, "__dlpack__")
+
+
+def _is_torch(value: object) -> bool:
+    return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
+
+
+def library_of(array: Any) -> Library:
+    if not _is_torch(array):
+        return NUMPY
+    from ricci.runtime.torch_arrays import TORCH
+
+    return TORCH
+
+
+def adopt(name: str, value: Any) -> Any:
+    """The value as a NumPy array or a torch tensor that shares its memory."""
+    if isinstance(value, np.ndarray) or _is_torch(value):
+        return value
+    if isinstance(value, np.generic):
+        return np.asarray(value)
+    if not is_array(value):
+        raise ArgumentTypeError(
+            f"`{name}` is a tensor, so it takes a NumPy, torch or DLPack array, not {type(value).__name__}"
+        )
+    try:
+        if value.__dlpack_device__()[0] != _DLPACK_CUDA:
+            return np.from_dlpack(value)
+        import torch
+
+        return torch.from_dlpack(value)
+    except ImportError:
+        raise ArgumentTypeError(f"`{name}` is in GPU memory, and taking such arrays needs PyTorch") from None
+    except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise ArgumentTypeError(f"`{name}` cannot be read through DLPack: {error}") from None
+
+
+def returner(value: Any) -> Callable[[Any], Any] | None:
+    """For an array of another library: the function that makes one of its kind, if the library offers one."""
+    if isinstance(value, np.ndarray | np.generic) or _is_torch(value):
+        return None
+    namespace = getattr(
+        value, "__array_namespace__", lambda: sys.modules.get(type(value).__module__.split(".")[0])
+    )()
+    return getattr(namespace, "from_dlpack", None)

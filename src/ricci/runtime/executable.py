@@ -1,0 +1,56 @@
+"""A compiled program as plain data. Sizes, offsets and grids are expressions, evaluated at the call."""
+
+from dataclasses import dataclass
+
+from ricci.ir.expr import Expr
+from ricci.ir.tensor import Fault, Requirement, Tensor
+from ricci.targets.device import Entry
+
+
+@dataclass(frozen=True)
+class Region:
+    """An intermediate's place in the arena, in bytes."""
+
+    offset: Expr
+    size: Expr
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """Where a kernel came from, for reports."""
+
+    statements: tuple[str, ...]
+    schedule: str
+    parameters: str
+    reductions: tuple[str, ...]
+    reduced: tuple[Expr, ...]
+    missed: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Launch:
+    entry: Entry
+    blocks: Expr
+    buffers: tuple[int, ...]  # handles
+    numbers: tuple[Expr, ...]  # sizes and scalars
+    provenance: Provenance
+
+
+@dataclass(frozen=True)
+class Executable:
+    """Handles count through the inputs, the new results, the regions, and last the word for faults.
+
+    The inputs' strides and the bounds of their size symbols are its guards: a call that they do not
+    describe needs another executable.
+    """
+
+    target: str
+    inputs: tuple[Tensor, ...]
+    requirements: tuple[Requirement, ...]
+    results: tuple[Tensor, ...]  # allocated for each call
+    regions: tuple[Region, ...]
+    arena_bytes: Expr
+    launches: tuple[Launch, ...]
+    faults: tuple[Fault, ...]
+    outputs: tuple[int, ...]  # handles
+    written: tuple[int, ...]  # the inputs that it changes

@@ -1,0 +1,141 @@
+"""The one way through: tensor IR, passes, groups, schedules, kernel IR, text, executable."""
+
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from ricci import schedules, transforms
+from ricci.errors import LimitError
+from ricci.ir import ops
+from ricci.ir.expr import Expr
+from ricci.ir.kernel import Kernel
+from ricci.ir.printer import show_kernel, show_program
+from ricci.ir.tensor import Fault, Program, Reduce, Statement, Tensor, volume
+from ricci.ir.verify import verify_kernel, verify_program
+from ricci.memory.arena import Lifetime, plan
+from ricci.runtime.executable import Executable, Launch, Provenance, Region
+from ricci.schedules.nest import FAULT, lower
+from ricci.schedules.schedule import Parameters, Schedule
+from ricci.targets.device import Entry, Target
+from ricci.transforms.fusion import Group, fuse, split
+
+
+def choose_parameters(schedule: Schedule[Any]) -> Parameters:
+    parameters: Parameters = schedule.default()
+    return parameters
+
+
+def _trace(stage: str, show: Callable[[Any], str], subject: object) -> None:
+    if os.environ.get("RICCI_DEBUG", "0") not in ("", "0"):
+        print(f"---- {stage}\n{show(subject)}", file=sys.stderr)
+
+
+def compile_program(program: Program, target: Target) -> Executable:
+    _trace("tensor IR", show_program, program)
+    verify_program(program)
+    for transform in transforms.passes(target.capabilities.resident_row):
+        before, program = program, transform(program)
+        if program != before:
+            _trace(f"after {getattr(transform, 'func', transform).__name__}", show_program, program)
+            verify_program(program)
+    scheduler = _Scheduler(program, target)
+    kernels = list(scheduler.kernels(program.statements, program.kept))
+    return _link(program, target, kernels, tuple(scheduler.faults))
+
+
+@dataclass(frozen=True)
+class _Scheduled:
+    kernel: Kernel
+    blocks: Expr
+    tensors: list[Tensor | None]  # for each buffer; None is the word for faults
+    provenance: Provenance
+
+
+class _Scheduler:
+    def __init__(self, program: Program, target: Target) -> None:
+        self.program, self.device = program, target.capabilities
+        self.facts = [requirement.holds for requirement in program.requirements]
+        self.faults: list[Fault] = []
+
+    def kernels(self, statements: Iterable[Statement], kept: set[Tensor]) -> Iterator[_Scheduled]:
+        """`kept` holds the results that are needed afterwards."""
+        part = self.program.with_statements(statements)
+        groups = fuse(part.statements, part.readers(), kept)
+        stored = kept | {source for group in groups for source in _inputs(group.statements)}
+        for group in groups:
+            if volume(group.rows) is not ops.ZERO:
+                yield from self._group(group, stored)
+
+    def _group(self, group: Group, stored: set[Tensor]) -> Iterator[_Scheduled]:
+        schedule = schedules.schedule_for(lower(group, stored, self.facts, self.faults), self.device)
+        parameters = choose_parameters(schedule)
+        rest: list[Statement] = []
+        if parameters.shares > 1:
+            group, rest = split(group, parameters.shares)
+            nest = lower(group, stored | _inputs(rest), self.facts, self.faults)
+            schedule = schedules.schedule_for(nest, self.device)
+        built = schedule.build(parameters)
+        kernel = schedules.finish(schedule.nest, built)
+        _trace("kernel IR", show_kernel, kernel)
+        verify_kernel(kernel)
+        if (needed := kernel.shared_offsets[-1]) > self.device.shared_bytes > 0:
+            raise LimitError(
+                f"a kernel needs {needed:,} bytes of shared memory; the device has {self.device.shared_bytes:,}"
+            )
+        reductions = [statement for statement in group.statements if isinstance(statement, Reduce)]
+        provenance = Provenance(
+            statements=tuple(dict.fromkeys(name for s in group.statements for name in s.origins)),
+            schedule=schedule.name,
+            parameters=", ".join(f"{name}={value}" for name, value in vars(parameters).items()),
+            reductions=tuple(statement.monoid.name for statement in reductions),
+            reduced=tuple(dict.fromkeys(axis for statement in reductions for axis in statement.reduced)),
+            missed=tuple(schedule.missed(parameters)),
+        )
+        tensors = [None if buffer is FAULT else schedule.nest.tensors[buffer] for buffer in kernel.buffers]
+        yield _Scheduled(kernel, built.blocks, tensors, provenance)
+        if rest:
+            yield from self.kernels(rest, stored)
+
+
+def _inputs(statements: Iterable[Statement]) -> set[Tensor]:
+    listed = list(statements)
+    return {source for s in listed for source in s.sources} - {result for s in listed for result in s.results}
+
+
+def _link(
+    program: Program, target: Target, kernels: list[_Scheduled], faults: tuple[Fault, ...]
+) -> Executable:
+    results = [output.storage for output in program.outputs if output.storage not in program.inputs]
+    external = {*program.inputs, *results, None}
+    uses: dict[Tensor, list[int]] = {}
+    for number, scheduled in enumerate(kernels):
+        for tensor in scheduled.tensors:
+            if tensor and tensor not in external:
+                uses.setdefault(tensor, []).append(number)
+    lifetimes = [Lifetime(tensor.count * tensor.dtype.size, at[0], at[-1]) for tensor, at in uses.items()]
+    offsets, arena_bytes = plan(lifetimes)
+    handles = {tensor: handle for handle, tensor in enumerate([*program.inputs, *results, *uses, None])}
+    launches = []
+    for scheduled in kernels:
+        kernel = scheduled.kernel
+        types = tuple(number.dtype for number in kernel.numbers)
+        entry = Entry(
+            target.source(kernel), len(kernel.buffers), types, kernel.threads, kernel.shared_offsets[-1]
+        )
+        _trace("source", str, entry.source)
+        buffers = tuple(handles[tensor] for tensor in scheduled.tensors)
+        launches.append(Launch(entry, scheduled.blocks, buffers, kernel.numbers, scheduled.provenance))
+    return Executable(
+        target=target.name,
+        inputs=program.inputs,
+        requirements=program.requirements,
+        results=tuple(results),
+        regions=tuple(Region(offset, lifetime.size) for offset, lifetime in zip(offsets, lifetimes)),
+        arena_bytes=arena_bytes,
+        launches=tuple(launches),
+        faults=faults,
+        outputs=tuple(handles[output.storage] for output in program.outputs),
+        written=tuple(sorted({handles[t.storage] for t in program.kept if t.storage in program.inputs})),
+    )

@@ -1,0 +1,222 @@
+"""Interprets an executable. Its expressions are evaluated once for each set of sizes, not at each call."""
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from operator import itemgetter
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ricci.errors import AllocationError, Error
+from ricci.ir.dtypes import FLOAT32, UINT8
+from ricci.ir.expr import Expr, find
+from ricci.ir.interpreter import interpret, value_of
+from ricci.ir.prims import Prim
+from ricci.ir.tensor import Fault, Program, Tensor
+from ricci.runtime.arrays import Library, Place, library_of
+from ricci.runtime.executable import Executable
+from ricci.targets.device import Accelerator, Device, Handle
+
+Sizes: TypeAlias = Mapping[Expr, int]
+# Takes the arguments, and the arrays for new results or None. Gives the outputs.
+Call: TypeAlias = Callable[[Sequence[Any], list[Any] | None], Any]
+
+
+def shape_of(tensor: Tensor, sizes: Sizes) -> tuple[int, ...]:
+    return tuple(value_of(size, sizes) for size in tensor.shape)  # type: ignore[arg-type]
+
+
+def _fault(faults: Sequence[Fault], number: int) -> Error:
+    return faults[number - 1].exception(str)
+
+
+class FaultWord:
+    """Where the kernels of one executable report a fault while the host runs on."""
+
+    every: list["FaultWord"] = []  # noqa: RUF012  (a fault must outlive its op until someone has seen it)
+
+    def __init__(self, device: Accelerator, faults: Sequence[Fault]) -> None:
+        self.handle, self._word = device.mapped_word()
+        self._faults = faults
+        self.every.append(self)
+
+    def check(self) -> None:
+        if number := self._word.value:
+            self._word.value = 0
+            raise _fault(self._faults, number)
+
+
+class Bound:
+    """An executable with its sizes known and its kernels loaded.
+
+    Its launches pick their arguments from one list: the handles, then the scalars, then the sizes.
+    """
+
+    def __init__(
+        self, executable: Executable, device: Device, sizes: Sizes, positions: Mapping[str, int]
+    ) -> None:
+        self.executable, self.device = executable, device
+        known: dict[Any, int] = dict(sizes)
+        self.inputs = [positions[tensor.name] for tensor in executable.inputs]
+        self.shapes = [shape_of(result, sizes) for result in executable.results]
+        self.arena_bytes: int = value_of(executable.arena_bytes, known)
+        self.regions = [(value_of(r.offset, known), value_of(r.size, known)) for r in executable.regions]
+        numbers = list(dict.fromkeys(number for launch in executable.launches for number in launch.numbers))
+        scalars = [number for number in numbers if number.op is Prim.SCALAR]
+        self.scalars = [(positions[scalar.attr.name], _converter(scalar)) for scalar in scalars]
+        self.sizes = [sizes[number] for number in numbers if number.op is Prim.SIZE]
+        first = len(executable.inputs) + len(executable.results) + len(executable.regions) + 1
+        slots = {n: slot for slot, n in enumerate(scalars + [n for n in numbers if n.op is Prim.SIZE], first)}
+        if len(entries := list(dict.fromkeys(launch.entry for launch in executable.launches))) > 1:
+            with ThreadPoolExecutor() as compilers:
+                list(compilers.map(device.load, entries))
+        self.launches = [
+            (
+                device.launcher(launch.entry, blocks),
+                _picker([*launch.buffers, *(slots[n] for n in launch.numbers)]),
+            )
+            for launch in executable.launches
+            if (blocks := value_of(launch.blocks, known)) > 0
+        ]
+
+    def launch(
+        self, handles: list[Handle], arena: Handle, fault: Handle, arguments: Sequence[Any], queue: Any
+    ) -> None:
+        if self.regions:
+            handles += [self.device.part(arena, offset, size) for offset, size in self.regions]
+        handles.append(fault)
+        if self.scalars:
+            handles += [convert(arguments[position]) for position, convert in self.scalars]
+        handles += self.sizes
+        for launch, pick in self.launches:
+            launch(pick(handles), queue)
+
+    def allocators(self, library: Library, place: Place) -> list[Callable[[], Any]]:
+        return [
+            library.allocator(t.dtype, shape, place) for t, shape in zip(self.executable.results, self.shapes)
+        ]
+
+    def outputs(self) -> Callable[[list[Any]], Any]:
+        """Picks them from the inputs and results: one bare, several as a tuple."""
+        return itemgetter(*self.executable.outputs)
+
+    def out_of_memory(self, cause: Exception) -> AllocationError:
+        results = [
+            f"`{t.name}`, {t.dtype}{list(shape)}" for t, shape in zip(self.executable.results, self.shapes)
+        ]
+        needs = " and ".join(
+            results + [f"{self.arena_bytes:,} bytes of intermediates"] * bool(self.arena_bytes)
+        )
+        return AllocationError(f"cannot allocate {needs}: {str(cause).splitlines()[0][:300]}")
+
+
+def _picker(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+    return itemgetter(*slots) if len(slots) > 1 else lambda values: [values[slot] for slot in slots]
+
+
+def _converter(scalar: Expr) -> Callable[[Any], float]:
+    if scalar.dtype is FLOAT32:
+        return lambda number: ctypes.c_float(number).value  # rounds to infinity where `struct` would refuse
+    return float if scalar.dtype.is_float else int
+
+
+def direct_call(
+    bound: Bound, libraries: Sequence[Library], library: Library, place: Place, word: FaultWord | None
+) -> Call:
+    """For arrays that are in the device's memory already. `libraries` has one for each input."""
+    allocators, queue, outputs = bound.allocators(library, place), library.queue(place), bound.outputs()
+    allocate_arena = library.allocator(UINT8, (bound.arena_bytes,), place) if bound.regions else None
+    faults, launch, address, tensors = (
+        bound.executable.faults,
+        bound.launch,
+        library.address,
+        _picker(bound.inputs),
+    )
+    if any(other is not library for other in libraries):
+        address = lambda array: library_of(array).address(array)  # noqa: E731
+
+    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
+        try:
+            arrays = [*tensors(arguments), *(results or [allocate() for allocate in allocators])]  # type: ignore[arg-type]
+            arena = allocate_arena and allocate_arena()
+        except (MemoryError, RuntimeError, ValueError) as error:
+            raise bound.out_of_memory(error) from None
+        arena_address = 0 if arena is None else address(arena)
+        if faults and word is None:
+            fault = ctypes.c_int32()
+            launch(list(map(address, arrays)), arena_address, ctypes.addressof(fault), arguments, queue())
+            if fault.value:
+                raise _fault(faults, fault.value)
+        else:
+            launch(list(map(address, arrays)), arena_address, word and word.handle, arguments, queue())
+        return outputs(arrays)
+
+    return call
+
+
+def staged_call(bound: Bound, device: Accelerator, library: Library, place: Place) -> Call:
+    """For host arrays, which are copied to the device, row-major, and back."""
+    allocators, executable, outputs = bound.allocators(library, place), bound.executable, bound.outputs()
+
+    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
+        try:
+            arrays = [arguments[position] for position in bound.inputs] + (
+                results or [make() for make in allocators]
+            )
+        except (MemoryError, RuntimeError, ValueError) as error:
+            raise bound.out_of_memory(error) from None
+        views = [library_of(array).as_numpy(array) for array in arrays]
+        fault = np.zeros(1, np.int32)
+        with ExitStack() as cleanup:
+
+            def allocate(size: int, content: Any = None) -> Handle:
+                memory = device.allocate(size)
+                cleanup.callback(device.free, memory)
+                if size and content is not None:
+                    device.upload(memory, np.ascontiguousarray(content))
+                return memory
+
+            handles = [allocate(v.nbytes, v if i < len(bound.inputs) else None) for i, v in enumerate(views)]
+            word = allocate(fault.nbytes, fault)
+            bound.launch(list(handles), allocate(bound.arena_bytes), word, arguments, device.default_queue)
+            device.download(fault, word)
+            if fault[0]:
+                raise _fault(executable.faults, fault[0])
+            for handle in {*executable.outputs, *executable.written}:
+                if (view := views[handle]).size:
+                    device.download(
+                        dense := view if view.flags.c_contiguous else np.empty(view.shape, view.dtype),
+                        handles[handle],
+                    )
+                    if dense is not view:
+                        view[...] = dense
+        return outputs(arrays)
+
+    return call
+
+
+def interpreted_call(
+    program: Program, sizes: Sizes, positions: Mapping[str, int], library: Library, place: Place
+) -> Call:
+    scalars = find((expr for statement in program.statements for expr in statement.exprs), Prim.SCALAR)
+    new = [output for output in program.outputs if output.storage not in program.inputs]
+
+    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
+        arrays = {tensor: arguments[positions[tensor.name]] for tensor in program.inputs}
+        bindings: dict[Any, Any] = {
+            tensor: library_of(array).as_numpy(array) for tensor, array in arrays.items()
+        }
+        bindings |= {s: _converter(s)(arguments[positions[s.attr.name]]) for s in scalars} | dict(sizes)
+        try:
+            results = results or [library.allocator(t.dtype, shape_of(t, sizes), place)() for t in new]
+        except (MemoryError, RuntimeError, ValueError) as error:
+            raise AllocationError(f"cannot allocate `{new[0].name}`: {error}") from None
+        computed = dict(zip(program.outputs, interpret(program, bindings)))
+        for tensor, result in zip(new, results):
+            library_of(result).as_numpy(result)[...] = computed[tensor]
+            arrays[tensor.storage] = result
+        return itemgetter(*(output.storage for output in program.outputs))(arrays)
+
+    return call

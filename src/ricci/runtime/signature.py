@@ -1,0 +1,201 @@
+"""Decides what is compiled in and what stays variable, and checks arguments against their declarations."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ricci.errors import ArgumentError, ArgumentTypeError, LimitError
+from ricci.ir import ops
+from ricci.ir.dtypes import BOOL, FLOAT64, INT32, INT64, DType, smallest_int
+from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
+from ricci.ir.tensor import Tensor
+from ricci.notation import values
+from ricci.notation.declarations import HIGHEST_RANK, LARGEST_SIZE, Declaration
+from ricci.notation.script import Parameter, Script
+from ricci.notation.values import Value
+from ricci.runtime.arrays import Layout
+
+# A variable size is compiled for one of these upper bounds. They prove offsets small, and steer schedules.
+_BOUNDS = (16, 256, 4096, 2**16, 2**20, 2**24, 2**31 - 2, LARGEST_SIZE)
+_WIDE_LOAD = 8  # elements; a GPU kernel is compiled apart for sizes that this divides
+_EXAMPLE_SIZE = 1024
+
+
+@dataclass
+class Signature:
+    tensors: dict[str, Tensor] = field(default_factory=dict)
+    numbers: dict[str, Value] = field(default_factory=dict)
+    sizes: dict[Expr, int] = field(default_factory=dict)  # the value of each size symbol in this call
+
+    @property
+    def key(self) -> Hashable:
+        """Equal for calls that one program serves."""
+        return tuple((t.dtype, t.shape, t.layout, t.aligned) for t in self.tensors.values()), tuple(
+            self.numbers.items()
+        )
+
+
+def number_type(number: float) -> DType:
+    return (
+        BOOL
+        if isinstance(number, bool)
+        else FLOAT64
+        if isinstance(number, float)
+        else smallest_int(number, number)
+    )
+
+
+def example(script: Script, parameter: Parameter) -> Layout | int | float | None:
+    """An argument that the declarations allow, for when there is no call."""
+    declared, name = parameter.declaration, parameter.name
+    if parameter.role == "size":
+        return script.hints.get(name, _EXAMPLE_SIZE)
+    if declared is None:
+        return 1.0 if parameter.role == "scalar" and script.all_declared else None
+    if declared.shape is None:
+        return 1.0 if declared.dtype.is_float else 1
+    sizes = [script.hints.get(d.name, _EXAMPLE_SIZE) if d.name else d.size or 0 for d in declared.shape]
+    return Layout.dense(declared.dtype, tuple(sizes))
+
+
+class Specializer:
+    """Remembers an op's calls: an undeclared size is compiled in until it changes."""
+
+    def __init__(self, script: Script) -> None:
+        self.script = script
+        self.first_seen: dict[Hashable, int | None] = {}  # None once it has changed
+
+    def signature(self, arguments: Sequence[Any], wide_loads: bool, remember: bool = True) -> Signature:
+        """Each argument is a Layout or a Python number."""
+        seen = self.first_seen if remember else dict(self.first_seen)
+        return _Binding(self.script, seen, wide_loads).bind(arguments)
+
+
+class _Binding:
+    def __init__(self, script: Script, seen: dict[Hashable, int | None], wide_loads: bool) -> None:
+        self.script, self.seen, self.wide_loads = script, seen, wide_loads
+        self.signature = Signature(numbers={name: values.literal(v) for name, v in script.constants.items()})
+        self.named: dict[str, tuple[int, str]] = {}  # each declared size's value, and where it was found
+        self.unnamed: dict[int, Expr] = {}  # equal sizes share a symbol, so their axes can be matched
+
+    def bind(self, arguments: Sequence[Any]) -> Signature:
+        for parameter, argument in zip(self.script.parameters.values(), arguments):
+            name = parameter.name
+            if parameter.role == "tensor":
+                self.signature.tensors[name] = self._tensor(name, parameter.declaration, argument)
+            elif parameter.role == "scalar":
+                self.signature.numbers[name] = self._scalar(name, parameter.declaration, argument)
+            else:
+                if type(argument) is not int or argument < 0:
+                    raise ArgumentError(
+                        f"`{name}` is a size, so it takes a whole number of at least 0, not {argument!r}"
+                    )
+                variable = name in self.script.hints or self._has_changed(name, argument)
+                self.signature.numbers[name] = values.exact(self._size(name, argument, variable))
+        return self.signature
+
+    def _has_changed(self, what: Hashable, size: int) -> bool:
+        if size and self.seen.setdefault(what, size) != size:
+            self.seen[what] = None
+        return size > 0 and self.seen[what] is None
+
+    def _size(self, name: str, size: int, variable: bool) -> Expr:
+        if size > LARGEST_SIZE:
+            raise LimitError(f"the size {name} is {size:,}, above the limit of 2**40")
+        if not variable or size == 0:
+            return ops.const(size)
+        hint = self.script.hints.get(name)
+        bounds = _BOUNDS if not hint else (max(2, hint), *(b for b in _BOUNDS[-3:] if b > hint))
+        bound = next(bound for bound in bounds if size <= bound)
+        factor = _WIDE_LOAD if self.wide_loads and size % _WIDE_LOAD == 0 and bound > _BOUNDS[0] else 1
+        planned = hint or min(bound, 2**28) // 4
+        symbol = ops.counter(
+            Prim.SIZE,
+            name if factor == 1 else f"({name} / {factor})",
+            1,
+            bound // factor,
+            -(-planned // factor),
+        )
+        self.signature.sizes[symbol] = size // factor
+        return symbol * factor
+
+    def _scalar(self, name: str, declared: Declaration | None, number: Any) -> Value:
+        dtype = declared.dtype if declared else number_type(number)
+        if not dtype.is_float and (isinstance(number, float) or not dtype.holds(number, number)):
+            raise ArgumentTypeError(f"`{name}` is {number!r}, which is not a value of {dtype}")
+        passed = dtype.computed if dtype.is_float else INT64 if dtype is INT64 else INT32
+        value = values.scalar(ops.symbol(Prim.SCALAR, name, passed), declared and dtype)
+        return (
+            value.cast(dtype)
+            if dtype is BOOL or (declared and dtype.bits == 16) or dtype.bits == 8
+            else value
+        )
+
+    def _tensor(self, name: str, declared: Declaration | None, layout: Layout) -> Tensor:
+        if len(layout.shape) > HIGHEST_RANK:
+            raise LimitError(f"`{name}` has rank {len(layout.shape)}, above the limit of {HIGHEST_RANK}")
+        if declared:
+            shape = self._declared_shape(declared, layout)
+        else:
+            shape = tuple(self._undeclared(name, layout, dimension) for dimension in range(len(layout.shape)))
+        return Tensor(name, layout.dtype, shape, self._strides(name, shape, layout), layout.aligned)
+
+    def _undeclared(self, name: str, layout: Layout, dimension: int) -> Expr:
+        size = layout.shape[dimension]
+        if not self._has_changed((name, len(layout.shape), dimension), size):
+            return self._size(f"{name}.size({dimension})", size, variable=False)
+        if size not in self.unnamed:
+            self.unnamed[size] = self._size(f"{name}.size({dimension})", size, variable=True)
+        return self.unnamed[size]
+
+    def _declared_shape(self, declared: Declaration, layout: Layout) -> tuple[Expr, ...]:
+        name, dimensions = declared.name, declared.shape or ()
+        given = f"`{name}` is {layout.dtype}{list(layout.shape)}, but is declared `{declared}`"
+        if layout.dtype is not declared.dtype:
+            raise ArgumentTypeError(f"{given}: the type differs")
+        if len(layout.shape) != len(dimensions):
+            raise ArgumentError(f"{given}: the rank differs")
+        shape = []
+        for number, (dimension, size) in enumerate(zip(dimensions, layout.shape)):
+            if dimension.name is None:
+                if size != dimension.size:
+                    raise ArgumentError(f"{given}: the size of dimension {number} differs")
+                shape.append(ops.const(size))
+                continue
+            first, owner = self.named.setdefault(dimension.name, (size, name))
+            if first != size:
+                raise ArgumentError(
+                    f"{given}: the size {dimension.name} is {size} here, and {first} in `{owner}`"
+                )
+            shape.append(self._size(dimension.name, size, variable=True))
+            self.signature.numbers.setdefault(dimension.name, values.exact(shape[-1]))
+        return tuple(shape)
+
+    def _strides(self, name: str, shape: tuple[Expr, ...], layout: Layout) -> tuple[Expr, ...] | None:
+        """A stride that follows from the sizes is written in terms of them."""
+        if layout.is_row_major:
+            return None
+        strides = [ops.ZERO] * len(shape)
+        known = {0: ops.ZERO, 1: ops.ONE}
+        for d in sorted(
+            (d for d, size in enumerate(layout.shape) if size > 1), key=lambda d: abs(layout.strides[d])
+        ):
+            step = abs(layout.strides[d])
+            if step not in known:
+                known[step] = self._size(
+                    f"{name}.stride({d})", step, self._has_changed((name, len(shape), "stride", d), step)
+                )
+            strides[d] = known[step] * int(math.copysign(1, layout.strides[d]))
+            known.setdefault(step * layout.shape[d], known[step] * shape[d])
+        return tuple(strides)
+
+
+def describe(signature: Signature) -> list[str]:
+    tensors = [f"{name}={t.dtype}[{', '.join(map(str, t.shape))}]" for name, t in signature.tensors.items()]
+    return tensors + [
+        f"{name}={v.dtype}"
+        for name, v in signature.numbers.items()
+        if any(s.op is Prim.SCALAR for s in v.expr.free)
+    ]

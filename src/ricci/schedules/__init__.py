@@ -1,0 +1,31 @@
+"""A fused group, a device's capabilities and some parameters become kernel IR."""
+
+from typing import Any
+
+from ricci.ir import kernel
+from ricci.ir.builder import Builder
+from ricci.ir.prims import Prim
+from ricci.schedules.capabilities import Capabilities
+from ricci.schedules.contraction_threads import ThreadContraction
+from ricci.schedules.contraction_vectors import VectorContraction
+from ricci.schedules.nest import FAULT, Nest
+from ricci.schedules.rows_threads import ThreadRows
+from ricci.schedules.rows_vectors import VectorRows
+from ricci.schedules.scatter import ThreadScatter, VectorScatter
+from ricci.schedules.schedule import Schedule
+
+
+def schedule_for(nest: Nest, device: Capabilities) -> Schedule[Any]:
+    if nest.sides:
+        return (VectorContraction if device.vector_bytes else ThreadContraction)(nest, device)
+    if nest.scatters:
+        return (VectorScatter if device.vector_bytes else ThreadScatter)(nest, device)
+    return (VectorRows if device.vector_bytes else ThreadRows)(nest, device)
+
+
+def finish(nest: Nest, built: Builder) -> kernel.Kernel:
+    """The kernel, taking as parameters whatever its body uses."""
+    body = tuple(built.body)
+    numbers = tuple(node for node in kernel.nodes(body) if node.op in (Prim.SIZE, Prim.SCALAR))
+    buffers = (*nest.tensors, *([FAULT] if any(put.buffer is FAULT for put in nest.puts) else []))
+    return kernel.Kernel(buffers, numbers, tuple(built.buffers), body, built.threads, built.resident_blocks)

@@ -1,0 +1,21 @@
+"""What schedules may know about a device."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    cores: int  # CPU cores, or multiprocessors
+    registers: int  # for one thread: vector registers, or 32-bit ones where there are no vectors
+    vector_bytes: int = 0  # of a SIMD register; 0 where the parallelism is in threads instead
+    block_threads: int = 1  # the most in a block
+    core_threads: int = 1  # resident on one core
+    subgroup: int = 1  # threads that can swap values without shared memory
+    shared_bytes: int = 0  # for one block; unlimited if 0
+    l1_bytes: int = 32 << 10
+    l2_bytes: int = 512 << 10
+
+    @property
+    def resident_row(self) -> int:
+        """The most elements that one block can visit twice, from registers or its own cache."""
+        return self.l2_bytes // 16 if self.vector_bytes else self.block_threads * 32

@@ -1,0 +1,261 @@
+"""Contractions on blocks of threads: tiles in shared memory, double buffered, and a tile in each thread's registers."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+from ricci.ir import ops
+from ricci.ir.builder import Builder
+from ricci.ir.expr import Expr
+from ricci.ir.monoids import State
+from ricci.ir.tensor import ALIGNMENT
+from ricci.schedules.access import dividing, power_of_two_above
+from ricci.schedules.capabilities import Capabilities
+from ricci.schedules.contraction import Contraction, Side
+from ricci.schedules.folding import across_threads, bit_field, emit_puts, flatten, terms_at
+from ricci.schedules.layout import Point, digits, portion
+from ricci.schedules.nest import Nest
+from ricci.schedules.schedule import Parameters, Schedule
+
+_RUN = 4  # neighbouring points in a thread's tile: one wide read of shared memory
+_STATE_BYTES = 256  # of a thread's registers for its tile, so that two blocks fit on a core
+
+
+@dataclass(frozen=True)
+class TileParameters(Parameters):
+    threads: tuple[int, int]  # along M and N
+    registers: tuple[int, int]  # points that a thread holds along M and N
+    depth: int  # of a tile along K
+
+
+class ThreadContraction(Schedule[TileParameters]):
+    name = "contraction"
+
+    def __init__(self, nest: Nest, device: Capabilities) -> None:
+        super().__init__(nest, device)
+        self.form = Contraction(nest)
+
+    def default(self) -> TileParameters:
+        form, device = self.form, self.device
+        shapes = [
+            (threads, registers)
+            for threads in (
+                (16, 16),
+                (8, 32),
+                (32, 8),
+                (8, 16),
+                (16, 8),
+                (4, 32),
+                (32, 4),
+                (8, 8),
+                (4, 4),
+                (1, 1),
+            )
+            for registers in ((8, 8), (8, 4), (4, 8), (4, 4), (2, 2), (1, 1))
+            if threads[0] * threads[1] <= device.block_threads
+            and (registers[0] * registers[1] * form.state_bytes <= _STATE_BYTES or registers == (1, 1))
+        ]
+        return min((self._completed(*shape) for shape in shapes), key=self._estimate)
+
+    def _grid(self, threads: tuple[int, int], registers: tuple[int, int]) -> tuple[int, int]:
+        """Blocks that work independently, and tiles along the reduction that each steps through."""
+        form = self.form
+        m, n = (-(-side.length // (t * r)) for side, t, r in zip((form.left, form.right), threads, registers))
+        batch = max(1, ops.hint(form.batch.count))
+        return (batch * m, n) if form.right_folds else (batch * m * n, 1)
+
+    def _shared_bytes(self, threads: tuple[int, int], registers: tuple[int, int], depth: int) -> int:
+        sides = zip((self.form.left, self.form.right), threads, registers)
+        return sum(2 * depth * (t * r + _RUN) * o.dtype.size for side, t, r in sides for o in side.operands)
+
+    def _completed(self, threads: tuple[int, int], registers: tuple[int, int]) -> TileParameters:
+        depth = max(1, min(16, self.form.depth.count.high))
+        while depth > 1 and self._shared_bytes(threads, registers, depth) > 0.8 * self.device.shared_bytes:
+            depth = power_of_two_above(depth) // 2
+        blocks, steps = self._grid(threads, registers)
+        slots = self.device.cores * max(1, 512 // (threads[0] * threads[1]))
+        if self.form.right_folds:
+            shares = min(steps // 4, 4 * slots // blocks)
+        else:
+            shares = min(ops.hint(self.form.depth.count) // 512, slots // blocks)
+        return TileParameters(max(1, shares), threads, registers, depth)
+
+    def _estimate(self, parameters: TileParameters) -> float:
+        """Issue slots on the busiest core, roughly."""
+        (tm, tn), (rm, rn), form = parameters.threads, parameters.registers, self.form
+        blocks, steps = self._grid(parameters.threads, parameters.registers)
+        left, right = rm * len(form.left.parts), rn * len(form.right.parts)
+        step = rm * rn * form.state_bytes / 4 + 0.8 * (left + right) + 6 * (left / tn + right / tm)
+        waves = -(-blocks * parameters.shares // self.device.cores)
+        busy = max(waves * max(32, tm * tn), 256)  # fewer threads than this cannot hide latency
+        work = steps * (ops.hint(form.depth.count) + 32) / parameters.shares
+        return busy * (step + 16 / parameters.depth) * work + (4e5 if parameters.shares > 1 else 0)
+
+    def choices(self) -> Mapping[str, Sequence[Any]]:
+        threads = [t for t in product((2, 8, 16), (4, 8, 16)) if t[0] * t[1] <= self.device.block_threads]
+        registers = [(1, 1), (2, 4), (4, 2), (4, 4), (8, 4), (4, 8), (8, 8)]
+        return {"shares": [1, 2, 3], "threads": threads, "registers": registers, "depth": [1, 3, 4, 8, 16]}
+
+    def build(self, parameters: TileParameters) -> Builder:
+        return _Tiles(self.nest, self.form, self.device, parameters).build()
+
+    def missed(self, parameters: TileParameters) -> list[str]:
+        return [
+            f"`{t.name}` is not {ALIGNMENT}-byte aligned" for t in self.nest.tensors.values() if not t.aligned
+        ]
+
+
+class _Stage:
+    """One side's tile: its way from global to shared memory, and from there to a thread's registers."""
+
+    def __init__(
+        self, b: Builder, form: Contraction, side: Side, bits: list[int], held: int, depth: int
+    ) -> None:
+        self.b, self.form, self.side, self.depth = b, form, side, depth
+        threads, run = 1 << len(bits), min(_RUN, held)
+        self.width = threads * held
+        self.pitch = self.width + _RUN  # padded, so that transposing stores spread over the banks
+        self.buffers = [b.shared("tile", o.dtype, 2 * depth * self.pitch) for o in side.operands]
+        thread = bit_field(b.thread, bits)
+        self.held = [(i // run * threads + thread) * run + i % run for i in range(held)]
+
+    def _staged(self) -> Iterator[tuple[Expr, Expr, Expr]]:
+        """(k, place, whether it is in the tile) for what this thread stages, in runs that are contiguous in memory."""
+        load, inner, outer = self.side.main_load, self.form.depth.axes[-1], self.side.axes[-1]
+        along_depth = load is not None and 0 < load.stride(inner) < (load.stride(outer) or 2)
+        extent, axis = (self.depth, inner) if along_depth else (self.width, outer)
+        most = max(
+            1,
+            min(
+                ALIGNMENT // (load.buffer.dtype.size if load else 4),
+                8,
+                self.depth * self.width // self.b.threads,
+            ),
+        )
+        run = min(dividing(axis, most), extent & -extent)
+        runs = self.depth * self.width // run
+        for first in range(0, runs, self.b.threads):
+            number = self.b.thread + first
+            line, start = number // (extent // run), number % (extent // run) * run
+            for i in range(run):
+                yield (start + i, line, number < runs) if along_depth else (line, start + i, number < runs)
+
+    def fetch(self, batch: Point, tile: Expr, step: Expr) -> list[State]:
+        values = []
+        for k, place, inside in self._staged():
+            number, deep = tile * self.width + place, step * self.depth + k
+            point = batch | self.side.space.point(number, inside & (number < self.side.space.count))
+            point |= self.form.depth.point(deep)
+            emit_puts(self.b, self.side.checks, [point])
+            values.append(tuple(map(self.b.let, point.each(self.side.operands))))
+        return values
+
+    def _offset(self, step: Expr, k: Expr, place: Expr) -> Expr:
+        return (step % 2 * self.depth + k) * self.pitch + place
+
+    def deposit(self, step: Expr, values: list[State]) -> None:
+        for index, buffer in enumerate(self.buffers):
+            for (k, place, inside), operands in zip(self._staged(), values):
+                self.b.store(buffer, self._offset(step, k, place), operands[index], inside)
+
+    def read(self, step: Expr, k: Expr) -> list[list[Expr]]:
+        return [[buffer.load(self._offset(step, k, place)) for buffer in self.buffers] for place in self.held]
+
+    def points(self, tile: Expr) -> list[Point]:
+        return [self.side.space.point(tile * self.width + place) for place in self.held]
+
+
+class _Tiles:
+    def __init__(
+        self, nest: Nest, form: Contraction, device: Capabilities, parameters: TileParameters
+    ) -> None:
+        self.nest, self.form, self.device, self.depth = nest, form, device, parameters.depth
+        (m_threads, n_threads), (m_held, n_held) = parameters.threads, parameters.registers
+        self.m_tiles = ops.ceil_divide(form.left.space.count, m_threads * m_held)
+        self.n_tiles = ops.ceil_divide(form.right.space.count, n_threads * n_held)
+        grid = [
+            ops.const(nest.shares),
+            form.batch.count,
+            self.m_tiles,
+            ops.ONE if form.right_folds else self.n_tiles,
+        ]
+        self.b = b = Builder(ops.product(grid), m_threads * n_threads)
+        b.resident_blocks = max(1, min(8, 512 // b.threads))
+        self.share, batch, self.m_tile, self.n_tile = digits(b.block, grid)
+        if nest.share is None:
+            self.share = ops.ZERO
+        self.batch = form.batch.point(batch, ops.TRUE) | Point(
+            {} if nest.share is None else {nest.share: self.share}
+        )
+        # Neighbouring threads cover 8 runs of N by 4 of M, the shape that reads the least shared memory.
+        m_count, n_count = m_threads.bit_length() - 1, n_threads.bit_length() - 1
+        low = min(3, n_count)
+        self.n_bits = [*range(low), *range(low + min(2, m_count), n_count + min(2, m_count))]
+        m_bits = [bit for bit in range(m_count + n_count) if bit not in self.n_bits]
+        self.left = _Stage(b, form, form.left, m_bits, m_held, self.depth)
+        self.right = _Stage(b, form, form.right, self.n_bits, n_held, self.depth)
+
+    def build(self) -> Builder:
+        b, form = self.b, self.form
+        rows = [self.batch | point for point in self.left.points(self.m_tile)]
+        if not form.right_folds:
+            columns = self._tile(self.n_tile, self.share, self.nest.shares)
+            emit_puts(b, form.epilogue, [row | column for row, line in zip(rows, columns) for column in line])
+            return b
+        (fold,) = form.right_folds
+        states = [b.registers(fold.identity) for _ in rows]
+        for n_tile in b.loop(*portion(self.n_tiles, self.share, self.nest.shares)):
+            for row, line, state in zip(rows, self._tile(n_tile, ops.ZERO, 1), states):
+                b.assign(state, fold.monoid.accumulate(state, terms_at(fold, row, line)))
+                emit_puts(b, form.epilogue, [row | column for column in line])
+            b.barrier()
+        merged = across_threads(b, [fold.monoid] * len(rows), states, self.n_bits, self.device.subgroup)
+        points = [row | form.final_results([state]) for row, state in zip(rows, merged)]
+        emit_puts(b, form.final, points, bit_field(b.thread, self.n_bits) < 1)
+        return b
+
+    def _tile(self, n_tile: Expr, share: Expr, shares: int) -> list[list[Point]]:
+        """Reduces over K. For each row that the thread holds: its points along N, with their results."""
+        b, form, length = self.b, self.form, self.form.depth.count
+        states = [
+            [[b.registers(unit) for unit in form.identities] for _ in self.right.held] for _ in self.left.held
+        ]
+        stages = ((self.left, self.m_tile), (self.right, n_tile))
+        steps, whole = ops.ceil_divide(length, self.depth), length // self.depth
+        first, stop = portion(steps, share, shares)
+
+        def fetch(step: Expr) -> list[list[State]]:
+            return [stage.fetch(self.batch, tile, step) for stage, tile in stages]
+
+        def deposit(step: Expr, fetched: list[list[State]]) -> None:
+            for (stage, _), values in zip(stages, fetched):
+                stage.deposit(step, values)
+            b.barrier()
+
+        deposit(first, fetch(first))
+        for step in b.loop(first, ops.minimum(stop, whole)):
+            # The next tile's loads are in flight while this one is multiplied.
+            following = fetch(step + 1) if steps.high > 1 else []
+            for k in b.loop(0, self.depth, unroll=self.depth):
+                self._multiply(states, step, k)
+            if following:
+                deposit(step + 1, following)
+        # The last tile stops short, since no value of an operand is sure to give the identity.
+        for _ in b.when((length % self.depth > 0) & (first <= whole) & (whole < stop)):
+            for k in b.loop(0, length % self.depth):
+                self._multiply(states, whole, k)
+        columns = self.right.points(n_tile)
+        return [[column | form.results(state) for column, state in zip(columns, line)] for line in states]
+
+    def _multiply(self, states: list[list[list[State]]], step: Expr, k: Expr) -> None:
+        form, registers, values = self.form, [], []
+        at = self.batch | form.depth.point(step * self.depth + k, ops.TRUE)
+        rights = self.right.read(step, k)
+        for line, left in zip(states, self.left.read(step, k)):
+            for state, right in zip(line, rights):
+                registers += flatten(state)
+                values += flatten(
+                    f.monoid.append(s, t) for f, s, t in zip(form.folds, state, form.terms(at, left, right))
+                )
+        self.b.assign(registers, values)

@@ -1,0 +1,106 @@
+"""Work assignment as values: which points of the axes a worker holds in its registers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+
+from ricci.ir import ops
+from ricci.ir.expr import Expr, Rewriter
+from ricci.ir.prims import Prim
+
+
+class Point:
+    """Values for some axes and symbols. Calling it gives an expression's value there.
+
+    A point may be padding, past the end of an axis. `limits` says when it is not, and masks the loads.
+    """
+
+    def __init__(self, values: Mapping[Expr, Expr], limits: Mapping[Expr, Expr] | None = None) -> None:
+        self.values = values
+        self.limits = {axis: limit for axis, limit in (limits or {}).items() if limit is not ops.TRUE}
+        self._at = Rewriter(self._masked if self.limits else None, values)
+
+    def __or__(self, other: Point) -> Point:
+        return Point({**self.values, **other.values}, self.limits | other.limits)
+
+    def __call__(self, expr: Expr) -> Expr:
+        return self._at(expr)
+
+    def each(self, exprs: Iterable[Expr]) -> tuple[Expr, ...]:
+        return tuple(map(self._at, exprs))
+
+    @cached_property
+    def valid(self) -> Expr:
+        return ops.all_of(dict.fromkeys(self.limits.values()))
+
+    def _masked(self, old: Expr, new: Expr) -> Expr:
+        if old.op is not Prim.LOAD or new.op is not Prim.LOAD:
+            return new
+        limits = dict.fromkeys(limit for axis, limit in self.limits.items() if axis in old.free)
+        return ops.rebuild(new, (new.args[0], ops.all_of(limits) & new.args[1]))
+
+
+ORIGIN = Point({})
+
+
+def digits(number: Expr, radices: Sequence[Expr]) -> list[Expr]:
+    """Most significant first. The first is not reduced, so a number that is too large shows there."""
+    found = []
+    for radix in reversed(radices[1:]):
+        found.append(number % radix)
+        number //= radix
+    return [number, *reversed(found)][: len(radices)]
+
+
+@dataclass(frozen=True)
+class Tiling:
+    """Cuts axes into tiles, and numbers the tiles in row-major order."""
+
+    axes: tuple[Expr, ...]
+    tile: Mapping[Expr, int] = field(default_factory=dict)
+    # So many tiles along an axis are numbered consecutively, to give neighbouring threads a compact patch.
+    patch: Mapping[Expr, int] = field(default_factory=dict)
+
+    def _step(self, axis: Expr) -> int:
+        return self.tile.get(axis, 1) * self.patch.get(axis, 1)
+
+    @cached_property
+    def _radices(self) -> list[Expr]:
+        patches = [ops.ceil_divide(ops.extent(axis), self._step(axis)) for axis in self.axes]
+        return patches + [ops.const(self.patch[axis]) for axis in self.axes if axis in self.patch]
+
+    @cached_property
+    def count(self) -> Expr:
+        return ops.product(self._radices)
+
+    def corner(self, number: Expr) -> dict[Expr, Expr]:
+        found = iter(digits(number, self._radices))
+        corner = {axis: next(found) * self._step(axis) for axis in self.axes}
+        for axis in self.axes:
+            if axis in self.patch:
+                corner[axis] += next(found) * self.tile.get(axis, 1)
+        return corner
+
+    def points(self, number: Expr, exists: Expr | None = None) -> list[Point]:
+        """The points of one tile. `exists` replaces the test that there is such a tile."""
+        exists = number < self.count if exists is None else exists
+        corner = self.corner(number)
+        ragged = {axis for axis in self.axes if ops.extent(axis) % self._step(axis) is not ops.ZERO}
+        found = []
+        for offsets in product(*(range(self.tile.get(axis, 1)) for axis in self.axes)):
+            values = {axis: corner[axis] + offset for axis, offset in zip(self.axes, offsets)}
+            limits = {a: exists & (values[a] < ops.extent(a)) if a in ragged else exists for a in self.axes}
+            found.append(Point(values, limits or {number: exists}))
+        return found
+
+    def point(self, number: Expr, exists: Expr | None = None) -> Point:
+        return self.points(number, exists)[0]
+
+
+def portion(count: Expr, share: Expr, shares: int) -> tuple[Expr, Expr]:
+    """The start and stop of one of `shares` consecutive parts of range(count)."""
+    each = ops.ceil_divide(count, shares)
+    return share * each, ops.minimum((share + 1) * each, count)

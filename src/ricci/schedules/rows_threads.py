@@ -1,0 +1,208 @@
+"""Rows on blocks of threads: a team of threads shares each row, and holds it in registers if it fits."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+from ricci.ir import ops
+from ricci.ir.builder import Builder
+from ricci.ir.expr import Expr
+from ricci.ir.monoids import Monoid, State
+from ricci.ir.tensor import ALIGNMENT
+from ricci.schedules import rows
+from ricci.schedules.access import contiguous_axis, dividing, length, period, power_of_two_above
+from ricci.schedules.capabilities import Capabilities
+from ricci.schedules.folding import across_threads
+from ricci.schedules.layout import Point, Tiling, portion
+from ricci.schedules.nest import Nest
+from ricci.schedules.schedule import Parameters, Schedule
+
+_THREAD_POINTS = 32  # what a thread holds at once: enough loads in flight, few enough registers
+_LEAST_SHARE = 4096  # points that a block must get before a reduction is split further
+
+
+@dataclass(frozen=True)
+class ThreadParameters(Parameters):
+    tile: tuple[int, ...]  # for each axis: neighbouring points that one thread holds
+    threads: int
+    team: int  # threads that share a row
+    team_is_inner: bool  # whether neighbouring threads take neighbouring columns, or neighbouring rows
+    batch: int  # tiles that a thread holds at once
+
+
+class ThreadRows(Schedule[ThreadParameters]):
+    name = "rows"
+
+    def along(self) -> Expr | None:
+        """The axis along which neighbouring threads should lie."""
+        nest = self.nest
+        axes = nest.rows if nest.rows and rows.is_window(nest) and not self._reads_rows() else nest.axes
+        return contiguous_axis(nest.accesses, axes, 4) if axes else None
+
+    def _reads_rows(self) -> bool:
+        """Whether short rows lie one after another in memory, unlike windows, which overlap."""
+        nest = self.nest
+        largest = max(nest.accesses, key=lambda access: access.points, default=None)
+        return bool(largest and nest.columns and rows.reuse_axis(nest, None) is None)
+
+    def width(self, along: Expr) -> int:
+        """Points that make the widest access to the smallest type."""
+        sizes = [a.buffer.dtype.size for a in self.nest.accesses if a.is_dense(along)]
+        return dividing(along, min(8, ALIGNMENT // min(sizes, default=4)))
+
+    def default(self) -> ThreadParameters:
+        nest, along, threads = self.nest, self.along(), min(256, self.device.block_threads)
+        if along is None:
+            return ThreadParameters(1, (), 1, 1, True, 1)
+        tile = {along: self.width(along)}
+        if along in nest.columns:
+            return self._along_columns(tile)
+        if not rows.is_window(nest):
+            return self._along_rows(tile, threads)
+        tile |= {axis: length(axis) for axis in nest.columns}
+        other = rows.reuse_axis(nest, along) if nest.columns else rows.transposed_axis(nest, along)
+        if other is not None:
+            tile[other] = dividing(other, 4) if length(*nest.columns) <= 16 else 1
+        plenty = length(*nest.rows) >= self.device.cores * self.device.core_threads * 4
+        batch = max(1, 4 // prod(tile.values())) if plenty else 1
+        return ThreadParameters(1, self._sizes(tile), threads, 1, True, batch)
+
+    def _sizes(self, tile: Mapping[Expr, int]) -> tuple[int, ...]:
+        return tuple(tile.get(axis, 1) for axis in self.nest.axes)
+
+    def _tiles(self, axes: tuple[Expr, ...], tile: Mapping[Expr, int]) -> int:
+        return max(1, ops.hint(Tiling(axes, tile).count))
+
+    def _shares(self, blocks: int, points_each: int) -> int:
+        if blocks >= 2 * self.device.cores:
+            return 1
+        wanted = min(8 * self.device.cores // blocks, points_each // _LEAST_SHARE)
+        return wanted if wanted >= 4 and self.nest.folds else 1
+
+    def _along_columns(self, tile: dict[Expr, int]) -> ThreadParameters:
+        nest, device = self.nest, self.device
+        reused = rows.reuse_axis(nest, None)
+        if reused is not None and length(reused) < 8:
+            tile[reused] = length(reused)
+        held = prod(tile.values())
+        tiles, row_tiles = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile)
+        batch = max(1, min(8, _THREAD_POINTS // held))
+        sweeps = len({fold.level for fold in nest.folds} | {put.level for put in nest.puts if put.per_column})
+        team = power_of_two_above(-(-tiles // batch))
+        if team > device.block_threads or sweeps == 1:
+            filling = power_of_two_above(device.cores * device.core_threads // row_tiles)
+            team = min(team, max(256, filling), device.block_threads)
+        elif Tiling(nest.columns, tile).count.high <= device.block_threads * batch:
+            team = power_of_two_above(-(-Tiling(nest.columns, tile).count.high // batch))
+        team = max(team, min(power_of_two_above(tiles), 8))  # whole sectors of memory
+        threads = min(max(team, 128), device.block_threads)
+        team = min(team, threads)
+        shares = self._shares(-(-row_tiles * team // threads), length(*nest.columns) // 4)
+        if shares > 1:
+            team = threads = min(256, threads)
+        return ThreadParameters(shares, self._sizes(tile), threads, team, True, batch)
+
+    def _along_rows(self, tile: dict[Expr, int], threads: int) -> ThreadParameters:
+        nest, device = self.nest, self.device
+        inner = nest.columns[-1]
+        tile[inner] = dividing(inner, min(8, period(nest.exprs, inner)))
+        if tile[inner] > 1:
+            tile = {axis: min(size, 4) for axis, size in tile.items()} | {inner: tile[inner]}
+        reused = rows.reuse_axis(nest, next(iter(tile)))
+        if reused is not None and length(reused) < 8:
+            tile[reused] = length(reused)
+        tiles, row_tiles = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile)
+        batch = max(1, min(8, _THREAD_POINTS // prod(tile.values())))
+        team = threads // min(32, threads, power_of_two_above(row_tiles))
+        if row_tiles >= device.cores * device.core_threads:
+            team = 1
+        team = min(team, power_of_two_above(-(-tiles // batch)))
+        blocks = -(-row_tiles * team // threads)
+        shares = self._shares(blocks, length(*nest.axes) // blocks // 2)
+        return ThreadParameters(
+            min(shares, max(1, tiles // (team * batch))), self._sizes(tile), threads, team, False, batch
+        )
+
+    def choices(self) -> Mapping[str, Sequence[Any]]:
+        count = len(self.nest.axes)
+        tiles = [
+            tuple(size if i == j else 1 for i in range(count)) for j in range(count) for size in (2, 3, 4)
+        ]
+        return {
+            "shares": [1, 2, 3, 8] if self.nest.folds else [1],
+            "tile": [(1,) * count, *tiles, *([(2,) * count] if count <= 3 else [])],
+            "threads": [threads for threads in (32, 64, 128, 256) if threads <= self.device.block_threads],
+            "team": [1, 2, 16, 32, 64, 256] if self.nest.columns else [1],
+            "team_is_inner": [True, False],
+            "batch": [1, 2, 4],
+        }
+
+    def build(self, parameters: ThreadParameters) -> Builder:
+        return rows.build_rows(self.nest, _ThreadMapping(self.nest, self.device, parameters, self.along()))
+
+    def missed(self, parameters: ThreadParameters) -> list[str]:
+        along = self.along()
+        found = rows.strided_accesses(self.nest, along)
+        if along is not None and length(along) > 64 and self.width(along) == 1:
+            found.append(f"wide loads need an even extent of {along}")
+        return found + [
+            f"`{t.name}` is not {ALIGNMENT}-byte aligned" for t in self.nest.tensors.values() if not t.aligned
+        ]
+
+
+class _ThreadMapping(rows.RowMapping):
+    def __init__(
+        self, nest: Nest, device: Capabilities, parameters: ThreadParameters, along: Expr | None
+    ) -> None:
+        self.nest, self.subgroup, self.atomic = nest, device.subgroup, nest.scatters
+        tile, threads = dict(zip(nest.axes, parameters.tile)), parameters.threads
+        across = rows.transposed_axis(nest, along) if along is not None and not nest.columns else None
+        patch = {} if along is None or across is None else {along: 4, across: 8}
+        self.row_tiles = Tiling(tuple(sorted(nest.rows, key=lambda axis: axis is along)), tile, patch)
+        self.column_tiles = Tiling(tuple(sorted(nest.columns, key=lambda axis: axis is along)), tile)
+        self.team = min(parameters.team, threads)
+        self.teams = threads // self.team
+        steps = ops.ceil_divide(self.column_tiles.count, self.team).high
+        self.batch = max(1, min(parameters.batch, steps))
+        self.row_batch = parameters.batch if self.column_tiles.count is ops.ONE else 1
+        self.one_batch = steps <= self.batch and nest.share is None
+
+        blocks = ops.ceil_divide(self.row_tiles.count, self.teams * self.row_batch)
+        self.b = b = Builder(blocks * nest.shares, threads)
+        self.share, self.block = (
+            (ops.ZERO, b.block) if nest.share is None else (b.block // blocks, b.block % blocks)
+        )
+        inner = self.team if parameters.team_is_inner else self.teams
+        low, high = b.thread % inner, b.thread // inner
+        self.member, self.row = (low, high) if parameters.team_is_inner else (high, low)
+        first_bit = 0 if parameters.team_is_inner else self.teams.bit_length() - 1
+        self.bits = range(first_bit, first_bit + self.team.bit_length() - 1)
+        self.leads = self.member < 1
+
+    def rows(self) -> Iterator[list[Point]]:
+        share = Point({} if self.nest.share is None else {self.nest.share: self.share})
+        numbers = [(self.block * self.row_batch + i) * self.teams + self.row for i in range(self.row_batch)]
+        yield [point | share for number in numbers for point in self.row_tiles.points(number)]
+
+    def runs(self, last_sweep: bool) -> Iterator[Iterator[list[Point]]]:
+        yield self._batches(backwards=last_sweep and bool(self.nest.folds))
+
+    def _batches(self, backwards: bool) -> Iterator[list[Point]]:
+        """Going `backwards` meets first what the sweep before left in the cache."""
+        if self.one_batch:
+            yield self._batch(ops.ZERO)
+            return
+        count, step, shares = self.column_tiles.count, self.team * self.batch, self.nest.shares
+        start, stop = portion(count // step, self.share, shares)
+        for i in self.b.loop(start, stop):
+            yield self._batch(start + stop - 1 - i if backwards else i, ops.TRUE)
+        for _ in self.b.when((count % step > 0) & (self.share >= shares - 1)):
+            yield self._batch(count // step)
+
+    def _batch(self, number: Expr, exists: Expr | None = None) -> list[Point]:
+        tiles = [(number * self.batch + i) * self.team + self.member for i in range(self.batch)]
+        return [point for tile in tiles for point in self.column_tiles.points(tile, exists)]
+
+    def merge(self, monoids: Sequence[Monoid], states: Sequence[State]) -> list[State]:
+        return across_threads(self.b, monoids, states, self.bits if states else (), self.subgroup)

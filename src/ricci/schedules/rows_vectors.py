@@ -1,0 +1,174 @@
+"""Rows on SIMD cores: a task is a box of rows, and one axis runs across the lanes."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import isqrt, prod
+from typing import Any
+
+from ricci.ir import ops
+from ricci.ir.builder import Builder
+from ricci.ir.dtypes import INDEX
+from ricci.ir.expr import Expr, walk
+from ricci.ir.monoids import Monoid, State
+from ricci.ir.prims import Prim
+from ricci.schedules import rows
+from ricci.schedules.access import contiguous_axis, length, period
+from ricci.schedules.capabilities import Capabilities
+from ricci.schedules.folding import across_lanes
+from ricci.schedules.layout import ORIGIN, Point, Tiling, portion
+from ricci.schedules.nest import Nest
+from ricci.schedules.schedule import Parameters, Schedule
+
+TASK_POINTS = 1 << 15  # less work than this does not pay for waking a thread
+
+
+def lanes_for(nest: Nest, device: Capabilities) -> int:
+    """So that the widest float, or compared integer, fills one register."""
+    heavy = [
+        e for e in walk(nest.exprs) if e.dtype.is_float or (e.args and e.op in (Prim.MUL, Prim.MAX, Prim.MIN))
+    ]
+    types = [e.dtype for e in heavy if e.dtype is not INDEX and any(s.op is Prim.AXIS for s in e.free)]
+    types += [fold.terms[0].dtype for fold in nest.folds]
+    return device.vector_bytes // max([4, *(dtype.size for dtype in types)])
+
+
+@dataclass(frozen=True)
+class VectorParameters(Parameters):
+    along: int  # which of the nest's axes runs across the lanes; -1 for none
+    tile: tuple[int, ...]  # for each axis: points, or vectors, that are handled together
+    task: int  # points in a task
+
+
+class VectorRows(Schedule[VectorParameters]):
+    name = "rows"
+
+    def candidates(self) -> tuple[Expr, ...]:
+        """The axes that may run across the lanes."""
+        return self.nest.axes
+
+    def default(self) -> VectorParameters:
+        nest, lanes = self.nest, lanes_for(self.nest, self.device)
+        if not self.candidates():
+            return VectorParameters(1, -1, (1,) * len(nest.axes), TASK_POINTS)
+        along = contiguous_axis(nest.accesses, self.candidates(), lanes)
+        tile = self._tile(along, lanes)
+        steps = {axis: tile.get(axis, 1) * (lanes if axis is along else 1) for axis in nest.rows}
+        tasks = prod(-(-length(axis) // step) for axis, step in steps.items())
+        shares = 1
+        if nest.folds and tasks < self.device.cores:
+            shares = max(
+                1,
+                min(self.device.cores, length(*nest.axes) // (2 * TASK_POINTS), length(*nest.columns) // 256),
+            )
+        return VectorParameters(
+            shares, nest.axes.index(along), tuple(tile.get(a, 1) for a in nest.axes), TASK_POINTS
+        )
+
+    def _tile(self, along: Expr, lanes: int) -> dict[Expr, int]:
+        nest = self.nest
+        light = sum(1 for _ in walk(nest.exprs)) < 60
+        if not nest.columns:
+            across = rows.transposed_axis(nest, along)
+            return {along: 2 if light else 1} if across is None else {across: 8 if light else 1}
+        reused = rows.reuse_axis(nest, along)
+        if along in nest.rows and rows.is_window(nest):
+            return {axis: length(axis) for axis in nest.columns} | ({} if reused is None else {reused: 2})
+        if along in nest.rows:
+            inner = nest.columns[-1]
+            return {along: 4 if light else 2, inner: min(8, max(2, period(nest.exprs, inner)))}
+        if reused is not None and len(nest.folds) == 1 and all(not put.per_column for put in nest.puts):
+            return {along: 2, reused: min(4, length(reused))}
+        return {along: 4 if length(along) >= 4 * lanes else 1}
+
+    def choices(self) -> Mapping[str, Sequence[Any]]:
+        count = len(self.nest.axes)
+        tiles = [
+            tuple(size if i == j else 1 for i in range(count)) for j in range(count) for size in (2, 3, 4)
+        ]
+        return {
+            "shares": [1, 2, 3, 8] if self.nest.folds else [1],
+            "along": [-1, *map(self.nest.axes.index, self.candidates())],
+            "tile": [(1,) * count, *tiles, *([(2,) * count] if count <= 3 else [])],
+            "task": [1 << 4, 1 << 12, TASK_POINTS, 1 << 18],
+        }
+
+    def build(self, parameters: VectorParameters) -> Builder:
+        return rows.build_rows(self.nest, _VectorMapping(self.nest, self.device, parameters))
+
+    def missed(self, parameters: VectorParameters) -> list[str]:
+        return rows.strided_accesses(
+            self.nest, self.nest.axes[parameters.along] if parameters.along >= 0 else None
+        )
+
+
+class _VectorMapping(rows.RowMapping):
+    def __init__(self, nest: Nest, device: Capabilities, parameters: VectorParameters) -> None:
+        self.nest = nest
+        self.along = nest.axes[parameters.along] if parameters.along >= 0 else None
+        self.lanes = 1 if self.along is None else lanes_for(nest, device)
+        self.tile = dict(zip(nest.axes, parameters.tile))
+        columns = max(1, length(*nest.columns))
+        self.tasks = self._boxes(nest.rows, parameters.task * nest.shares // columns)
+        batch = prod(map(self._step, nest.columns))
+        run = batch * max(128, isqrt(columns // batch)) if nest.folds else 1 << 62
+        self.boxes = self._boxes(nest.columns, min(run, -(-columns // nest.shares)) if nest.folds else run)
+        self.one_run = self.boxes.count is ops.ONE and nest.share is None
+        self.one_batch = self.one_run and all(ops.extent(a) is ops.const(self._step(a)) for a in nest.columns)
+        self.b = Builder(self.tasks.count * nest.shares)
+
+    def _step(self, axis: Expr) -> int:
+        return self.tile[axis] * (self.lanes if axis is self.along else 1)
+
+    def _boxes(self, axes: tuple[Expr, ...], points: int) -> Tiling:
+        """Boxes of about so many points, as long as they can be along the inner axes."""
+        sides = {axis: self._step(axis) for axis in axes}
+        across = rows.transposed_axis(self.nest, self.along) if self.along is not None else None
+        for axis in sorted(reversed(axes), key=lambda axis: axis is not across):
+            step, bound = sides[axis], ops.extent(axis).high
+            room = max(1, points // prod(sides.values()))
+            if axis is across:
+                room = min(room, -(-128 // step))  # a square, so that both layouts use whole cache lines
+            steps = -(-max(1, length(axis)) // step)
+            if room < steps:
+                room = -(-steps // -(-steps // room))  # equal parts
+            sides[axis] = step * min(room, max(1, -(-bound // step)))
+        return Tiling(axes, sides)
+
+    def rows(self) -> Iterator[list[Point]]:
+        share = {} if self.nest.share is None else {self.nest.share: self.b.block // self.tasks.count}
+        task = self.b.block % self.tasks.count if share else self.b.block
+        return self._within(self.tasks, task, [Point(share)])
+
+    def runs(self, last_sweep: bool) -> Iterator[Iterator[list[Point]]]:
+        share = self.b.block // self.tasks.count if self.nest.shares > 1 else ops.ZERO
+        for box in self.b.loop(*portion(self.boxes.count, share, self.nest.shares)):
+            yield self._within(self.boxes, box, [ORIGIN])
+
+    def _within(self, boxes: Tiling, number: Expr, points: list[Point]) -> Iterator[list[Point]]:
+        corner = boxes.corner(number)
+        axes = sorted(boxes.axes, key=lambda axis: axis is self.along)
+        spans = [(a, corner[a], ops.minimum(corner[a] + boxes.tile[a], ops.extent(a))) for a in axes]
+        return self._loops(spans, points)
+
+    def _loops(self, spans: list[tuple[Expr, Expr, Expr]], points: list[Point]) -> Iterator[list[Point]]:
+        if not spans:
+            yield points
+            return
+        (axis, start, stop), inner = spans[0], spans[1:]
+        tile, step, extent = self.tile[axis], self._step(axis), ops.extent(axis)
+        lanes = step // tile
+        for i in self.b.loop(start // step, stop // step):
+            here = [Point({axis: (i * tile + k) * lanes + ops.lane(lanes)}) for k in range(tile)]
+            yield from self._loops(inner, [point | new for point in points for new in here])
+        if extent % step is not ops.ZERO:
+            for i in self.b.loop(stop // step * tile, ops.ceil_divide(stop, lanes)):
+                place = i * lanes + ops.lane(lanes)
+                inside = ops.TRUE if extent % lanes is ops.ZERO else ops.lane(lanes) < extent - i * lanes
+                yield from self._loops(
+                    inner, [point | Point({axis: place}, {axis: inside}) for point in points]
+                )
+
+    def merge(self, monoids: Sequence[Monoid], states: Sequence[State]) -> list[State]:
+        if self.along not in self.nest.columns:
+            return [tuple(map(self.b.let, state)) for state in states]
+        return [across_lanes(self.b, monoid, state, self.lanes) for monoid, state in zip(monoids, states)]

@@ -1,0 +1,41 @@
+"""What every schedule offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from ricci.ir.builder import Builder
+from ricci.schedules.capabilities import Capabilities
+from ricci.schedules.nest import Nest
+
+
+@dataclass(frozen=True)
+class Parameters:
+    shares: int  # above 1, the reduction is split between blocks, and another kernel merges their results
+
+
+P = TypeVar("P", bound=Parameters)
+
+
+class Schedule(ABC, Generic[P]):
+    """A fixed structure for a kernel. Its parameters change the speed, and never what is computed."""
+
+    name: str
+
+    def __init__(self, nest: Nest, device: Capabilities) -> None:
+        self.nest, self.device = nest, device
+
+    @abstractmethod
+    def default(self) -> P: ...
+
+    @abstractmethod
+    def choices(self) -> Mapping[str, Sequence[Any]]:
+        """Other values for each parameter. Any mix of them is right, though it may not fit the device."""
+
+    @abstractmethod
+    def build(self, parameters: P) -> Builder: ...
+
+    def missed(self, parameters: P) -> list[str]:
+        """The fast paths that this kernel cannot take, and why."""
+        return []

@@ -1,0 +1,80 @@
+"""Finds the system's C compiler and runs it."""
+
+import os
+import shlex
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+from pathlib import Path
+
+from ricci import cache as disk
+from ricci.errors import TargetError
+
+# Ricci forms multiply-adds itself, and reinterprets memory freely.
+FLAGS = (
+    "-O2",
+    "-std=gnu11",
+    "-w",
+    "-Wno-psabi",
+    "-ffp-contract=off",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+    "-fno-strict-aliasing",
+)
+_INSTALL = "Install gcc or clang (`apt install gcc`, `xcode-select --install`, MinGW-w64), or name one in CC."
+_OPENMP_PROBE = "int omp_get_thread_num(void);\nint f(void) { return omp_get_thread_num(); }\n"
+
+
+@dataclass(frozen=True)
+class Compiler:
+    command: tuple[str, ...]
+    identity: str  # changes when the compiler is replaced
+
+    def library(self, source: str, flags: Sequence[str]) -> bytes:
+        """A shared library, from the cache if it is there."""
+        options = [*FLAGS, *flags, "-shared", "-fPIC", "-pipe"]
+        return disk.cached(
+            [self.identity, *self.command, *options, source], lambda: self._run(source, options)
+        )
+
+    def _run(self, source: str, options: list[str]) -> bytes:
+        try:
+            with tempfile.TemporaryDirectory(prefix="ricci-") as folder:
+                output = Path(folder, "kernel.so")
+                command = [*self.command, *options, "-x", "c", "-", "-o", str(output), "-lm"]
+                done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+                if done.returncode or not output.exists():
+                    raise TargetError(
+                        f"the C compiler `{self.command[0]}` failed:\n{done.stderr[:2000].strip()}"
+                    )
+                return output.read_bytes()
+        except OSError as error:
+            raise TargetError(f"cannot run the C compiler `{self.command[0]}`: {error}") from None
+
+    @cached_property
+    def has_openmp(self) -> bool:
+        try:
+            return bool(self.library(_OPENMP_PROBE, ["-fopenmp"]))
+        except TargetError:
+            return False
+
+
+def find_compiler() -> Compiler:
+    return _find(os.environ.get("CC", ""), os.environ.get("PATH"))
+
+
+@cache
+def _find(chosen: str, search_path: str | None) -> Compiler:
+    # gcc comes first: its OpenMP library is PyTorch's, and two pools of spinning threads fight.
+    words = [chosen] if shutil.which(chosen) else shlex.split(chosen, posix=os.name != "nt")
+    for name, *options in [words] if words else [["gcc"], ["cc"], ["clang"]]:
+        if path := shutil.which(name, path=search_path):
+            status = os.stat(path)
+            return Compiler(
+                (path, *options), f"{os.path.realpath(path)} {status.st_size} {status.st_mtime_ns}"
+            )
+    problem = f"CC names `{chosen}`, which is not a program" if words else "the cpu target needs a C compiler"
+    raise TargetError(f"{problem}. {_INSTALL}")

@@ -1,0 +1,89 @@
+"""Loads and calls compiled kernels."""
+
+import ctypes
+import os
+import struct
+import tempfile
+import threading
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ricci.errors import TargetError
+from ricci.targets.cpu import machine
+from ricci.targets.cpu.compiler import find_compiler
+from ricci.targets.device import Device, Entry, Launcher, Target
+from ricci.targets.dialect import ENTRY
+
+_CACHE_LINE = 64
+
+
+class _Process:
+    forked = False  # OpenMP's threads do not survive a fork, and a parallel region would wait for them
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: setattr(_Process, "forked", True))
+
+
+class _Scratch(threading.local):
+    """Packing space. Each calling thread keeps its own, so that its pages are touched only once."""
+
+    size = address = 0
+
+    def reserve(self, size: int) -> int:
+        if size > self.size:
+            self.memory = np.empty(size + _CACHE_LINE, np.uint8)
+            self.size, self.address = size, -(-self.memory.ctypes.data // _CACHE_LINE) * _CACHE_LINE
+        return self.address
+
+
+_scratch = _Scratch()
+
+
+def open_library(image: bytes) -> ctypes.CDLL:
+    """Loads a private copy, so that nothing done to the cache later can harm this process."""
+    try:
+        with tempfile.TemporaryDirectory(prefix="ricci-", ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "kernel.so")
+            path.write_bytes(image)
+            return ctypes.CDLL(str(path))
+    except OSError as error:
+        raise TargetError(
+            f"cannot load a compiled kernel: {error}. TMPDIR must allow programs to run."
+        ) from None
+
+
+class CpuDevice(Device):
+    def __init__(self, target: Target, architecture: machine.Architecture) -> None:
+        super().__init__()
+        self.target = target
+        self.flags = [f"-m{feature}" for feature in architecture.features]
+
+    @property
+    def description(self) -> str:
+        compiler = find_compiler()
+        threads = (
+            f"{machine.cores()} cores" if compiler.has_openmp else "one thread (the compiler has no OpenMP)"
+        )
+        return f"{threads}, {compiler.command[0]}"
+
+    def _load(self, entry: Entry) -> Any:
+        compiler = find_compiler()
+        image = compiler.library(entry.source, self.flags + ["-fopenmp"] * compiler.has_openmp)
+        function = getattr(open_library(image), ENTRY)
+        function.restype = None
+        return function
+
+    def launcher(self, entry: Entry, blocks: int) -> Launcher:
+        function, scratch = self.load(entry), entry.shared_bytes
+        pack = struct.Struct(entry.slots + "qqQ").pack
+
+        def launch(arguments: Sequence[Any], thread_count: Callable[[], int]) -> None:
+            # The team keeps its size even for few blocks, since resizing it restarts threads.
+            threads = 1 if blocks == 1 or _Process.forked else thread_count()
+            function(pack(*arguments, blocks, threads, scratch and _scratch.reserve(scratch * threads)))
+
+        return launch

@@ -1,0 +1,103 @@
+"""CUDA C++. It includes no header: what the headers would offer is a line of PTX."""
+
+from typing import ClassVar
+
+from ricci.ir import kernel
+from ricci.ir.dtypes import BFLOAT16, BOOL, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, DType
+from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
+from ricci.targets.dialect import ENTRY, LIBRARY, Instruction, call, number_names
+from ricci.targets.thread_dialect import ThreadDialect
+
+_INLINE = "__device__ __forceinline__ "
+_CONSTRAINTS = {"float": "f", "unsigned short": "h", "unsigned": "r"}
+_BITCASTS = {
+    (FLOAT32, True): "__uint_as_float({0})",
+    (FLOAT32, False): "__float_as_uint({0})",
+    (FLOAT64, True): "__longlong_as_double({0})",
+    (FLOAT64, False): "__double_as_longlong({0})",
+}
+
+
+def _ptx(mnemonic: str, result: str, *operands: str) -> Instruction:
+    name, letters = mnemonic.replace(".", "_"), "ab"[: len(operands)]
+    parameters = ", ".join(map(" ".join, zip(operands, letters)))
+    inputs = ", ".join(f'"{_CONSTRAINTS[operand]}"({letter})' for operand, letter in zip(operands, letters))
+    text = f"{mnemonic} {', '.join(f'%{i}' for i in range(len(operands) + 1))};"
+    body = f'{result} r; asm("{text}" : "={_CONSTRAINTS[result]}"(r) : {inputs}); return r;'
+    return call(name, len(operands), f"{_INLINE}{result} {name}({parameters}) {{ {body} }}")
+
+
+class Cuda(ThreadDialect):
+    barrier = "__syncthreads();"
+    function_prefix = _INLINE
+    names: ClassVar = {
+        **{"bool": "bool", "float32": "float", "float64": "double"},
+        **{"int8": "signed char", "int16": "short", "int32": "int", "int64": "long long"},
+        **{
+            "uint8": "unsigned char",
+            "uint16": "unsigned short",
+            "uint32": "unsigned",
+            "uint64": "unsigned long long",
+        },
+    }
+    vector_names: ClassVar = names | {"uint32": "uint", "int64": "longlong", "uint64": "ulonglong"}
+
+    def __init__(self, version: int) -> None:
+        self.table = {
+            (Prim.CAST, FLOAT32, FLOAT16): _ptx("cvt.f32.f16", "float", "unsigned short"),
+            (Prim.CAST, FLOAT16, FLOAT32): _ptx("cvt.rn.f16.f32", "unsigned short", "float"),
+            (Prim.RSQRT, FLOAT32, FLOAT32): call("rsqrtf", 1),
+            **{(op, t, t): call(op, 2) for op in (Prim.MAX, Prim.MIN) for t in (INT32, INT64)},
+        }
+        if version >= 80:
+            # The conversion of a pair runs at full rate, unlike that of a single value.
+            pair = _ptx("cvt.rn.bf16x2.f32", "unsigned", "float", "float")
+            single = Instruction(f"((unsigned short){pair.spelling.format('0.0f', '{0}')})", pair.definitions)
+            self.table[Prim.CAST, BFLOAT16, FLOAT32] = single
+            for op in (Prim.MAX, Prim.MIN):
+                self.table[op, FLOAT32, FLOAT32] = _ptx(f"{op}.NaN.f32", "float", "float", "float")
+
+    def special(self, expr: Expr) -> Instruction | None:
+        op, dtype, spelled = expr.op, expr.dtype, self.type(expr.dtype)
+        if op in (Prim.THREAD, Prim.BLOCK):
+            return Instruction(f"(({spelled}){op}Idx.x)")
+        source = expr.args[0].dtype
+        if op is Prim.SWAP_THREADS:
+            carried = "(int){0}" if dtype.bits < 32 or dtype is BOOL else "{0}"
+            return Instruction(f"(({spelled})__shfl_xor_sync(0xffffffffu, {carried}, {expr.attr}))")
+        if op is Prim.BITCAST and (cast := _BITCASTS.get((dtype, True)) or _BITCASTS.get((source, False))):
+            return Instruction(f"(({spelled}){cast})")
+        if op in LIBRARY and dtype.is_float:
+            return call(LIBRARY[op] + "f" * (dtype is FLOAT32), len(expr.args))
+        return self.table.get((op, dtype, source)) or super().special(expr)
+
+    def vector(self, spelled: str, lanes: str) -> str:
+        return f"make_{spelled}({lanes})"
+
+    def non_finite(self, is_nan: bool, dtype: DType) -> str:
+        return f"(({self.type(dtype)})__uint_as_float({'0x7fc00000' if is_nan else '0x7f800000'}u))"
+
+    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+        if op is Prim.ADD and dtype is INT64:
+            return Instruction("atomicAdd((unsigned long long*)({0}), (unsigned long long){1})")
+        return call(f"atomic{op.title()}", 2) if op is Prim.ADD or dtype.is_integer else None
+
+    def compare_and_swap(self, bits: int) -> Instruction:
+        return call("atomicCAS", 3)
+
+    def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:
+        parameters = [
+            f"{'const ' * (not b.writable)}{self.element(b)}* __restrict__ {b.name}" for b in printed.buffers
+        ]
+        parameters += [
+            f"{self.type(n.dtype)} {name}" for n, name in zip(printed.numbers, number_names(printed))
+        ]
+        resident = f", {printed.resident_blocks}" * (printed.resident_blocks > 1)
+        return [
+            *definitions,
+            f'extern "C" __global__ void __launch_bounds__({printed.threads}{resident}) {ENTRY}({", ".join(parameters)}) {{',
+            *(f"  __shared__ __align__(16) {self.element(b)} {b.name}[{b.count}];" for b in printed.shared),
+            *body,
+            "}",
+        ]

@@ -1,0 +1,161 @@
+"""Runs kernels in a device's primary context, which PyTorch uses too."""
+
+import ctypes
+import struct
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from numpy.typing import NDArray
+
+from ricci.errors import AllocationError, LimitError, TargetError
+from ricci.targets.cuda import machine
+from ricci.targets.cuda.compiler import INSTALL, compile_image, compiler_name
+from ricci.targets.cuda.dialect import Cuda
+from ricci.targets.device import Accelerator, Entry, Handle, Launcher, Target
+from ricci.targets.dialect import ENTRY
+
+_MOST_BLOCKS = 2**31 - 1
+_MAPPED_PAGE = 4096
+
+
+def _open_driver() -> Any:
+    try:
+        from cuda.bindings import driver
+    except ImportError:
+        raise TargetError(f"the cuda target needs cuda-bindings. {INSTALL}") from None
+    try:
+        (status,) = driver.cuInit(0)
+    except Exception:  # the loader's own errors have no common base
+        raise TargetError(
+            "the cuda target needs an NVIDIA GPU and its driver (580 or later), and found no driver."
+        ) from None
+    if status:
+        raise TargetError(
+            f"the NVIDIA driver did not start: {status.name}. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+        )
+    return driver
+
+
+def _checked(outcome: tuple[Any, ...], doing: str) -> Any:
+    status, *results = outcome
+    if status:
+        kind = AllocationError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else TargetError
+        raise kind(f"CUDA failed while {doing}: {status.name}")
+    return results[0] if results else None
+
+
+class CudaDevice(Accelerator):
+    def __init__(self, architecture: str | None, ordinal: int) -> None:
+        super().__init__()
+        self.driver = driver = _open_driver()
+        self.handle = _checked(driver.cuDeviceGet(ordinal), f"opening device {ordinal}")
+        self._context: Any = None
+        self._words: list[tuple[int, int]] = []
+        own = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
+        self.image = architecture = architecture or f"sm_{own}{'a' * (own == 90)}"
+        wanted = machine.version(architecture)
+        if wanted > own or (wanted != own and not architecture[-1].isdigit()):
+            raise TargetError(
+                f"this GPU is sm_{own}, and cannot run cuda:{architecture}. `source` works for any."
+            )
+        if wanted // 10 != own // 10:  # machine code runs within its major version only
+            self.image = f"compute_{wanted}"
+        measured = self._attribute("MULTIPROCESSOR_COUNT"), self._attribute("MAX_THREADS_PER_MULTIPROCESSOR")
+        self.target = Target(
+            f"cuda:{architecture}", machine.capabilities(architecture, measured), Cuda(wanted)
+        )
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(self.driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(
+            _checked(self.driver.cuDeviceGetAttribute(attribute, self.handle), "describing the device")
+        )
+
+    @property
+    def description(self) -> str:
+        name = _checked(self.driver.cuDeviceGetName(128, self.handle), "describing the device").split(b"\0")[
+            0
+        ]
+        return f"{name.decode()}, {compiler_name()}"
+
+    @contextmanager
+    def _current(self) -> Iterator[Any]:
+        """Enters the context. Loading and allocating touch no stream, so they may go on while one is captured."""
+        driver = self.driver
+        if self._context is None:
+            self._context = _checked(driver.cuDevicePrimaryCtxRetain(self.handle), "opening a context")
+        _checked(driver.cuCtxPushCurrent(self._context), "entering the context")
+        _, mode = driver.cuThreadExchangeStreamCaptureMode(
+            driver.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        )
+        try:
+            yield driver
+        finally:
+            driver.cuThreadExchangeStreamCaptureMode(mode)
+            driver.cuCtxPopCurrent()
+
+    def _load(self, entry: Entry) -> Any:
+        image = compile_image(entry.source, self.image)
+        with self._current() as driver:
+            module = _checked(driver.cuModuleLoadData(image), "loading a kernel")
+            return _checked(driver.cuModuleGetFunction(module, ENTRY.encode()), "loading a kernel")
+
+    def launcher(self, entry: Entry, blocks: int) -> Launcher:
+        if blocks > _MOST_BLOCKS:
+            raise LimitError(f"the kernel needs {blocks:,} blocks, and a CUDA grid holds {_MOST_BLOCKS:,}")
+        function, threads, start = self.load(entry), entry.threads, self.driver.cuLaunchKernel
+        count, fill, lock = (
+            entry.buffers + len(entry.numbers),
+            struct.Struct(entry.slots).pack_into,
+            threading.Lock(),
+        )
+        # The arguments, then the table of pointers to them that the driver reads.
+        memory = (ctypes.c_uint64 * (2 * count))()
+        memory[count:] = [ctypes.addressof(memory) + 8 * i for i in range(count)]
+        table = ctypes.addressof(memory) + 8 * count
+
+        def launch(arguments: Sequence[Any], stream: int) -> None:
+            with lock:
+                fill(memory, 0, *arguments)
+                if start(function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0)[0]:
+                    # Most likely this thread has another context, or none. Asking first would slow every call.
+                    with self._current():
+                        _checked(
+                            start(function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0),
+                            "launching a kernel",
+                        )
+
+        return launch
+
+    def allocate(self, size: int) -> Handle:
+        with self._current() as driver:
+            return int(_checked(driver.cuMemAlloc(max(1, size)), f"allocating {size:,} bytes"))
+
+    def free(self, memory: Handle) -> None:
+        with self._current() as driver:
+            driver.cuMemFree(memory)
+
+    def upload(self, memory: Handle, array: NDArray[Any]) -> None:
+        with self._current() as driver:
+            _checked(driver.cuMemcpyHtoD(memory, array.ctypes.data, array.nbytes), "copying to the device")
+
+    def download(self, array: NDArray[Any], memory: Handle) -> None:
+        with self._current() as driver:
+            _checked(driver.cuMemcpyDtoH(array.ctypes.data, memory, array.nbytes), "copying from the device")
+
+    def synchronize(self) -> None:
+        with self._current() as driver:
+            _checked(driver.cuCtxSynchronize(), "waiting for the device")
+
+    def mapped_word(self) -> tuple[Handle, ctypes.c_int32]:
+        if not self._words:
+            with self._current() as driver:
+                flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
+                host = int(_checked(driver.cuMemHostAlloc(_MAPPED_PAGE, flags), "allocating mapped memory"))
+                device = int(_checked(driver.cuMemHostGetDevicePointer(host, 0), "allocating mapped memory"))
+            ctypes.memset(host, 0, _MAPPED_PAGE)
+            self._words += [(device + offset, host + offset) for offset in range(0, _MAPPED_PAGE, 4)]
+        device, host = self._words.pop()
+        return device, ctypes.c_int32.from_address(host)

@@ -1,0 +1,20 @@
+"""Rewrites a kernel until its dialect can spell every node, so that printers have nothing to decide."""
+
+from dataclasses import replace
+
+from ricci.ir.kernel import Kernel
+from ricci.targets.dialect import Dialect
+from ricci.targets.legalize.indices import machine_indices
+from ricci.targets.legalize.instructions import select_instructions
+from ricci.targets.legalize.lanes import contiguous_lanes
+from ricci.targets.legalize.naming import name_values
+from ricci.targets.legalize.runs import merge_runs
+from ricci.targets.legalize.storage import bools_as_bytes
+
+
+def legalize(kernel: Kernel, dialect: Dialect) -> Kernel:
+    body = bools_as_bytes(kernel.body)
+    body = contiguous_lanes(body) if dialect.has_vectors else merge_runs(body)
+    body = machine_indices(body, dialect.cheap_int64)
+    body = select_instructions(body, dialect)
+    return replace(kernel, body=name_values(body))

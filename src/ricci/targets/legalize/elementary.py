@@ -1,0 +1,144 @@
+"""float32 functions as branch-free polynomials, for machines whose library has no vector forms.
+
+The coefficients are minimax fits of the relative error, lowest degree first. Each function is within
+4 ulp for every input, with or without fused multiply-add.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+from ricci.ir import ops
+from ricci.ir.dtypes import FLOAT32, INT32
+from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
+from ricci.targets.legalize.arithmetic import with_sign_of
+
+_LN2 = math.log(2)
+_LN2_HIGH = 0.693359375  # few enough digits that its product with an exponent is exact
+_LN2_LOW = _LN2 - _LN2_HIGH
+# Adding this rounds to an integer n, and leaves n + 254 in the low bits: two exponent biases.
+_ROUNDER = 1.5 * 2**23 + 254
+
+_EXP = (0.49999997, 0.16666543, 0.0416672, 0.00836658, 0.001388251)  # (exp(r) - 1 - r) / r^2, |r| < ln(2) / 2
+# (log(1 + f) - f) / f^2, |f| < 1/3
+_LOG = (
+    -0.5,
+    0.3333321,
+    -0.24999717,
+    0.20010747,
+    -0.16682306,
+    0.14001161,
+    -0.12167156,
+    0.14004758,
+    -0.12948957,
+)
+_TANH = (-0.33333284, 0.13331491, -0.053743497, 0.020650586, -0.0057170447)  # (tanh(x) / x - 1) / x^2, in x^2
+# erf(x) / x, in x^2, below 1
+_ERF = (1.1283791, -0.37612626, 0.112836, -0.026854444, 0.0051895357, -0.0008020842, 7.889123e-05)
+_ERFC = (
+    -1.1284755,
+    -0.6358464,
+    -0.10509667,
+    0.022786088,
+    -0.0031831178,
+    0.00021018217,
+)  # log(erfc(x)) / x, 1 to 4
+
+
+def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = ops.const(coefficients[-1], FLOAT32)
+    for coefficient in reversed(coefficients[:-1]):
+        total = coefficient + total * x
+    return total
+
+
+def _at_most(x: Expr, bound: float) -> Expr:
+    return ops.apply(Prim.QUICK_MIN, bound, x)
+
+
+def _clamp(x: Expr, low: float, high: float) -> Expr:
+    return _at_most(ops.apply(Prim.QUICK_MAX, low, x), high)
+
+
+def _reduce(x: Expr) -> tuple[Expr, Expr]:
+    """The rounded form of n, and r, with x = n ln(2) + r."""
+    rounded = _ROUNDER + x * (1 / _LN2)
+    n = rounded - _ROUNDER
+    return rounded, (x + n * -_LN2_HIGH) + n * -_LN2_LOW
+
+
+def _scaled(value: Expr, rounded: Expr) -> Expr:
+    """value * 2^n, in two steps, so that the result may overflow or be subnormal."""
+    bits = ops.bitcast(rounded, INT32)
+    half = bits >> 1 << 23
+    return value * ops.bitcast(half, FLOAT32) * ops.bitcast((bits << 23) - half, FLOAT32)
+
+
+def _exp(x: Expr) -> Expr:
+    rounded, r = _reduce(_clamp(x, -104, 89))
+    return _scaled(_horner(r, (1, 1, *_EXP)), rounded)
+
+
+def _moderate_exp(x: Expr) -> Expr:
+    """For |x| < 87."""
+    rounded, r = _reduce(x)
+    return _horner(r, (1, 1, *_EXP)) * ops.bitcast(ops.bitcast(rounded, INT32) - 127 << 23, FLOAT32)
+
+
+def _exp2(x: Expr) -> Expr:
+    x = _clamp(x, -151, 129)
+    rounded = x + _ROUNDER
+    return _scaled(_horner((x - (rounded - _ROUNDER)) * _LN2, (1, 1, *_EXP)), rounded)
+
+
+def _expm1(x: Expr) -> Expr:
+    rounded, r = _reduce(_clamp(x, -20, 89))
+    fraction = r + r * r * _horner(r, _EXP)
+    half = ops.bitcast(ops.bitcast(rounded, INT32) - 128 << 23, FLOAT32)  # 2^n itself may overflow
+    return ops.where(abs(x) < 2.0**-25, x, ((half - 0.5) + half * fraction) * 2)
+
+
+def _logarithm(x: Expr, join: Callable[[Expr, Expr], Expr]) -> Expr:
+    """`join` gets n and log(m), with x = 2^n m and m between 2/3 and 4/3."""
+    subnormal = x < 2.0**-126
+    bits = ops.bitcast(ops.where(subnormal, x * 2.0**23, x), INT32)
+    exponent = bits - 0x3F2AAAAB >> 23
+    f = ops.bitcast(bits - (exponent << 23), FLOAT32) - 1
+    n = ops.cast(exponent - ops.where(subnormal, ops.const(23, INT32), 0), FLOAT32)
+    special = ops.where(ops.equal(x, 0), -math.inf, ops.where(x < 0, math.nan, x))
+    return ops.where((x > 0) & (x < math.inf), join(n, f + f * f * _horner(f, _LOG)), special)
+
+
+def _log(x: Expr) -> Expr:
+    return _logarithm(x, lambda n, rest: (rest + n * _LN2_LOW) + n * _LN2_HIGH)
+
+
+def _log1p(x: Expr) -> Expr:
+    u = x + 1
+    lost = ops.where((u > 0) & (u < math.inf), (x - (u - 1)) / u, 0)  # what rounding took from the sum
+    return ops.where(ops.equal(u, 1), x, _log(u) + lost)
+
+
+def _tanh(x: Expr) -> Expr:
+    a = _at_most(abs(x), 10)
+    near = a + a * (a * a) * _horner(a * a, _TANH)
+    return with_sign_of(ops.where(a < 0.625, near, 1 - 2 / (_moderate_exp(a + a) + 1)), x)
+
+
+def _erf(x: Expr) -> Expr:
+    a = _at_most(abs(x), 4)
+    return with_sign_of(
+        ops.where(a < 1, a * _horner(a * a, _ERF), 1 - _moderate_exp(a * _horner(a, _ERFC))), x
+    )
+
+
+FUNCTIONS: dict[Prim, Callable[[Expr], Expr]] = {
+    Prim.EXP: _exp,
+    Prim.EXP2: _exp2,
+    Prim.EXPM1: _expm1,
+    Prim.LOG: _log,
+    Prim.LOG2: lambda x: _logarithm(x, lambda n, rest: n + rest * (1 / _LN2)),
+    Prim.LOG1P: _log1p,
+    Prim.TANH: _tanh,
+    Prim.ERF: _erf,
+}

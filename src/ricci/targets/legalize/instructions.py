@@ -1,0 +1,80 @@
+"""Rewrites away whatever the instruction table lacks: by an expansion if there is one, else lane by lane."""
+
+from ricci.errors import InternalError
+from ricci.ir import kernel, ops
+from ricci.ir.dtypes import FLOAT32
+from ricci.ir.expr import Expr, Rewriter, node
+from ricci.ir.prims import Prim
+from ricci.targets.dialect import Dialect
+from ricci.targets.legalize import arithmetic, elementary
+from ricci.targets.legalize.lanes import extract, pack, splat
+
+_TAKES_SCALARS = frozenset({Prim.PACK, Prim.SPLAT, Prim.LOAD_RUN})
+
+
+def select_instructions(body: kernel.Body, dialect: Dialect) -> kernel.Body:
+    def rule(old: Expr, expr: Expr) -> Expr:
+        if not expr.args:
+            return expr
+        if expr is not old and expr in select.done:
+            return select.done[expr]
+        if (total := arithmetic.total_form(expr)) is not None:
+            return select(total)
+        if (fused := _multiply_add(expr)) is not None and dialect.instruction(fused):
+            return fused
+        if dialect.instruction(expr):
+            return expr
+        return select(_expanded(expr))
+
+    select = Rewriter(rule)
+    return kernel.map_bodies(
+        kernel.map_exprs(kernel.map_exprs(body, select), Rewriter(_broadcast)), _broadcast_values
+    )
+
+
+def _multiply_add(expr: Expr) -> Expr | None:
+    """Only sums are fused. In `exp(x * s - max(x * s))`, the difference must see the rounded product."""
+    if expr.op is Prim.ADD and expr.dtype.is_float:
+        for addend, product in (expr.args, expr.args[::-1]):
+            if product.op is Prim.MUL and product.lanes == expr.lanes:
+                return node(Prim.FMA, expr.dtype, (*product.args, addend))
+    return None
+
+
+def _expanded(expr: Expr) -> Expr:
+    if expr.op in elementary.FUNCTIONS and expr.dtype is FLOAT32:
+        return elementary.FUNCTIONS[expr.op](*expr.args)
+    if expr.op in arithmetic.EXPANSIONS and (expanded := arithmetic.EXPANSIONS[expr.op](expr)) is not None:
+        return expanded
+    if expr.lanes == 1:
+        raise InternalError(f"the target cannot spell {expr.op} of {expr.dtype}")
+    return pack(
+        [ops.rebuild(expr, tuple(extract(arg, lane) for arg in expr.args)) for lane in range(expr.lanes)]
+    )
+
+
+def _broadcast(old: Expr, new: Expr) -> Expr:
+    if new.lanes == 1 or new.op in _TAKES_SCALARS:
+        return new
+    # One condition may choose between whole vectors, and one count may shift every lane.
+    scalar = 0 if new.op is Prim.WHERE else 1 if new.op in (Prim.SHL, Prim.SHR) else None
+    args = tuple(arg if i == scalar else splat(arg, new.lanes) for i, arg in enumerate(new.args))
+    return node(new.op, new.dtype, args, new.attr, new.lanes)
+
+
+def _broadcast_values(run: kernel.Body) -> list[kernel.Step]:
+    def targets(step: kernel.Step) -> tuple[Expr, ...]:
+        return (
+            step.registers
+            if isinstance(step, kernel.Assign)
+            else (step.symbol,)
+            if isinstance(step, kernel.Let)
+            else ()
+        )
+
+    return [
+        kernel.with_operands(step, [splat(v, t.lanes) for v, t in zip(kernel.operands(step), targets(step))])
+        if targets(step)
+        else step
+        for step in run
+    ]

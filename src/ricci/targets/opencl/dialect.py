@@ -1,0 +1,71 @@
+"""OpenCL C 1.2, with neither half-precision arithmetic nor subgroups, which many devices lack."""
+
+from typing import ClassVar
+
+from ricci.ir import kernel
+from ricci.ir.dtypes import FLOAT64, INT32, DType
+from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
+from ricci.targets.dialect import ENTRY, LIBRARY, Instruction, call, number_names
+from ricci.targets.thread_dialect import ThreadDialect
+
+NEEDS_FLOAT64 = "#pragma OPENCL EXTENSION cl_khr_fp64 : enable"
+NEEDS_WIDE_ATOMICS = "#pragma OPENCL EXTENSION cl_khr_int64_base_atomics : enable"
+
+
+class OpenCL(ThreadDialect):
+    barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+    long_suffix = "L"
+    spaces: ClassVar = {"global": "__global ", "shared": "__local "}
+    names: ClassVar = {
+        **{"bool": "bool", "float32": "float", "float64": "double"},
+        **{"int8": "char", "int16": "short", "int32": "int", "int64": "long"},
+        **{"uint8": "uchar", "uint16": "ushort", "uint32": "uint", "uint64": "ulong"},
+    }
+    vector_names: ClassVar = names
+
+    def special(self, expr: Expr) -> Instruction | None:
+        op, dtype, spelled = expr.op, expr.dtype, self.type(expr.dtype)
+        if op in (Prim.THREAD, Prim.BLOCK):
+            return Instruction(f"(({spelled})get_{'local' if op is Prim.THREAD else 'group'}_id(0))")
+        if op is Prim.BITCAST:
+            return Instruction(f"as_{spelled}(({self.type(expr.args[0].dtype)}){{0}})")
+        if dtype.is_float and (op in LIBRARY or op is Prim.RSQRT):
+            return call(LIBRARY.get(op, op), len(expr.args))
+        return super().special(expr)
+
+    def vector(self, spelled: str, lanes: str) -> str:
+        return f"(({spelled})({lanes}))"
+
+    def non_finite(self, is_nan: bool, dtype: DType) -> str:
+        return f"(({self.type(dtype)}){'NAN' if is_nan else 'INFINITY'})"
+
+    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+        if op is Prim.ADD and dtype.is_integer and dtype.bits == 64:
+            return call("atom_add", 2, NEEDS_WIDE_ATOMICS)
+        return call(f"atomic_{op}", 2) if dtype is INT32 else None
+
+    def compare_and_swap(self, bits: int) -> Instruction:
+        return call("atomic_cmpxchg", 3) if bits == 32 else call("atom_cmpxchg", 3, NEEDS_WIDE_ATOMICS)
+
+    def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:
+        parameters = [
+            f"__global {'const ' * (not b.writable)}{self.element(b)}* restrict {b.name}"
+            for b in printed.buffers
+        ]
+        parameters += [
+            f"{self.type(n.dtype)} {name}" for n, name in zip(printed.numbers, number_names(printed))
+        ]
+        return [
+            "#pragma OPENCL FP_CONTRACT OFF",
+            *[NEEDS_FLOAT64] * any(expr.dtype is FLOAT64 for expr in kernel.nodes(printed.body)),
+            *definitions,
+            f"__kernel __attribute__((reqd_work_group_size({printed.threads}, 1, 1)))",
+            f"void {ENTRY}({', '.join(parameters)}) {{",
+            *(
+                f"  __local {self.element(b)} {b.name}[{b.count}] __attribute__((aligned(16)));"
+                for b in printed.shared
+            ),
+            *body,
+            "}",
+        ]

@@ -1,0 +1,138 @@
+"""Runs kernels on one OpenCL device: a GPU if there is one, or the one that PYOPENCL_CTX names."""
+
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ricci import cache as disk
+from ricci.errors import AllocationError, LimitError, TargetError
+from ricci.schedules.capabilities import Capabilities
+from ricci.targets.device import Accelerator, Entry, Handle, Launcher, Target
+from ricci.targets.dialect import ENTRY
+from ricci.targets.opencl.dialect import NEEDS_FLOAT64, NEEDS_WIDE_ATOMICS, OpenCL
+
+
+def target_for(cores: int = 32, block_threads: int = 256, shared_bytes: int = 32 << 10) -> Target:
+    # A larger block may be refused once the driver knows how many registers the kernel needs.
+    threads = min(256, 1 << block_threads.bit_length() - 1)
+    shared_bytes = min(48 << 10, shared_bytes)
+    return Target(
+        "opencl",
+        Capabilities(cores, 128, block_threads=threads, core_threads=2048, shared_bytes=shared_bytes),
+        OpenCL(),
+    )
+
+
+def _choose_device(cl: Any) -> Any:
+    try:
+        if os.environ.get("PYOPENCL_CTX"):
+            return cl.choose_devices(interactive=False)[0]
+        devices = [device for platform in cl.get_platforms() for device in platform.get_devices()]
+        return max(devices, key=lambda device: bool(device.type & cl.device_type.GPU))
+    except (cl.Error, ValueError, RuntimeError) as error:
+        cure = "Install your GPU's OpenCL driver, or PoCL for the CPU (`apt install pocl-opencl-icd`)."
+        raise TargetError(f"the opencl target found no device ({error}). {cure}") from None
+
+
+class OpenCLDevice(Accelerator):
+    def __init__(self) -> None:
+        super().__init__()
+        try:
+            import pyopencl
+        except ImportError:
+            raise TargetError(
+                "the opencl target needs pyopencl. Install Ricci's `opencl` extra: pip install '.[opencl]'."
+            ) from None
+        self.cl: Any = pyopencl
+        self.device = device = _choose_device(pyopencl)
+        self.target = target_for(device.max_compute_units, device.max_work_group_size, device.local_mem_size)
+        self._lock = threading.Lock()  # a kernel object holds its arguments
+
+    @property
+    def description(self) -> str:
+        return f"{self.device.name.strip()} ({self.device.platform.name.strip()})"
+
+    @cached_property
+    def _queue(self) -> Any:
+        with self._reporting("opening the device"):
+            return self.cl.CommandQueue(self.cl.Context([self.device]))
+
+    @contextmanager
+    def _reporting(self, doing: str) -> Iterator[None]:
+        try:
+            yield
+        except self.cl.Error as error:
+            kind = AllocationError if isinstance(error, self.cl.MemoryError) else TargetError
+            raise kind(f"OpenCL failed while {doing}: {str(error)[:2000]}") from None
+
+    def _load(self, entry: Entry) -> Any:
+        cl, device = self.cl, self.device
+        for line, extension in (
+            (NEEDS_FLOAT64, "cl_khr_fp64"),
+            (NEEDS_WIDE_ATOMICS, "cl_khr_int64_base_atomics"),
+        ):
+            if line in entry.source and extension not in device.extensions:
+                raise LimitError(f"this kernel needs {extension}, which {self.description} lacks")
+        exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
+        options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
+        with self._lock, self._reporting("building a kernel"):
+            context, fresh = self._queue.context, []
+
+            def build() -> bytes:
+                fresh.append(cl.Program(context, entry.source).build(options, cache_dir=False))
+                return bytes(fresh[0].binaries[0])
+
+            identity = [self.description, device.version, device.driver_version]
+            binary = disk.cached([*identity, *options, entry.source], build)
+            return cl.Kernel(
+                fresh[0] if fresh else cl.Program(context, [device], [binary]).build(options), ENTRY
+            )
+
+    def launcher(self, entry: Entry, blocks: int) -> Launcher:
+        if blocks * entry.threads >= 2**self.device.address_bits:
+            raise LimitError(f"the kernel needs more threads than {self.description} can number")
+        kernel = self.load(entry)
+
+        def launch(arguments: Sequence[Any], queue: Any) -> None:
+            numbers = [np.array(n, t.numpy)[()] for n, t in zip(arguments[entry.buffers :], entry.numbers)]
+            with self._lock, self._reporting("launching a kernel"):
+                for index, argument in enumerate([*arguments[: entry.buffers], *numbers]):
+                    kernel.set_arg(index, argument)
+                self.cl.enqueue_nd_range_kernel(
+                    self._queue, kernel, (blocks * entry.threads,), (entry.threads,)
+                )
+
+        return launch
+
+    def allocate(self, size: int) -> Handle:
+        if size > (most := self.device.max_mem_alloc_size):
+            raise LimitError(
+                f"a buffer of {size:,} bytes is past the limit of {self.description}, {most:,} bytes"
+            )
+        with self._lock, self._reporting(f"allocating {size:,} bytes"):
+            return self.cl.Buffer(self._queue.context, self.cl.mem_flags.READ_WRITE, max(1, size))
+
+    def part(self, memory: Handle, offset: int, size: int) -> Handle:
+        with self._reporting("dividing the arena"):
+            return memory.get_sub_region(offset, size) if size else memory
+
+    def free(self, memory: Handle) -> None:
+        memory.release()
+
+    def upload(self, memory: Handle, array: NDArray[Any]) -> None:
+        with self._reporting("copying to the device"):
+            self.cl.enqueue_copy(self._queue, memory, array.reshape(-1).view(np.uint8))
+
+    def download(self, array: NDArray[Any], memory: Handle) -> None:
+        with self._reporting("copying from the device"):
+            self.cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), memory)
+
+    def synchronize(self) -> None:
+        with self._reporting("waiting for the device"):
+            self._queue.finish()

@@ -1,0 +1,86 @@
+"""What the dialects for blocks of threads have in common."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from ricci.ir import kernel, ops
+from ricci.ir.dtypes import UNSIGNED, DType
+from ricci.ir.expr import Expr, node
+from ricci.ir.prims import Prim
+from ricci.targets.dialect import Dialect, Instruction, machine_type
+
+
+class ThreadDialect(Dialect):
+    names: ClassVar[dict[str, str]]  # of scalar types
+    vector_names: ClassVar[dict[str, str]]  # before the number of lanes
+    spaces: ClassVar[dict[str, str]] = {"global": "", "shared": ""}  # qualifiers of pointers
+
+    @abstractmethod
+    def vector(self, spelled: str, lanes: str) -> str: ...
+
+    @abstractmethod
+    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+        """Takes the address and the value."""
+
+    @abstractmethod
+    def compare_and_swap(self, bits: int) -> Instruction:
+        """Takes the address, the expected value and the new one."""
+
+    function_prefix: ClassVar[str] = ""
+
+    def type(self, dtype: DType, lanes: int = 1) -> str:
+        name = machine_type(dtype).name
+        return self.names[name] if lanes == 1 else f"{self.vector_names[name]}{lanes}"
+
+    def _run(self, buffer: kernel.Buffer, value: Expr, address: str, qualifier: str = "") -> str:
+        return f"*({self.spaces[buffer.space]}{qualifier}{self.type(value.dtype, value.lanes)}*)({address})"
+
+    def special(self, expr: Expr) -> Instruction | None:
+        spelled = self.type(expr.dtype, expr.lanes)
+        match expr.op:
+            case Prim.LOAD_RUN:
+                load = self._run(expr.attr, expr, "{2} + {0}", "const ")
+                zero = (
+                    self.vector(spelled, ", ".join("0" * expr.lanes)) if expr.lanes > 1 else f"({spelled})0"
+                )
+                return Instruction(load if expr.args[1] is ops.TRUE else f"({{1}} ? {load} : {zero})")
+            case Prim.PACK:
+                return Instruction(self.vector(spelled, ", ".join(f"{{{i}}}" for i in range(expr.lanes))))
+            case Prim.EXTRACT:
+                return Instruction(f"{{0}}.{'xyzw'[expr.attr]}")
+        return None
+
+    def store(self, step: kernel.Store) -> Instruction:
+        if step.atomic:
+            update = self.native_atomic(step.atomic, step.value.dtype) or self._retrying(
+                step.atomic, step.value.dtype
+            )
+            return Instruction(update.spelling.format("{0} + {1}", "{2}"), update.definitions)
+        if step.value.lanes == 1 and step.value.dtype.bits == step.buffer.dtype.bits:
+            return Instruction("{0}[{1}] = {2}")
+        return Instruction(self._run(step.buffer, step.value, "{0} + {1}") + " = {2}")
+
+    def _retrying(self, op: Prim, dtype: DType) -> Instruction:
+        """Any update, by compare-and-swap."""
+        word, name, space = UNSIGNED[dtype.bits], f"atomic_{op}_{dtype}", self.spaces["global"]
+        value_type, word_type, swap = self.type(dtype), self.type(word), self.compare_and_swap(dtype.bits)
+        keeps_old = "old > value" if op is Prim.MAX else "old < value"
+        updated = "old + value" if op is Prim.ADD else f"({keeps_old} || old != old ? old : value)"
+
+        def reinterpret(text: str, source: DType, result: DType) -> str:
+            cast = self.instruction(node(Prim.BITCAST, result, (ops.symbol(Prim.VALUE, text, source),)))
+            assert cast
+            return cast.spelling.format(text)
+
+        attempt = swap.spelling.format(
+            f"({space}{word_type}*)address", "expected", reinterpret(f"({updated})", dtype, word)
+        )
+        definition = f"""{self.function_prefix}void {name}({space}{value_type}* address, {value_type} value) {{
+  {word_type} seen = 0, expected;
+  do {{
+    expected = seen;
+    const {value_type} old = {reinterpret("expected", word, dtype)};
+    seen = {attempt};
+  }} while (seen != expected);
+}}"""
+        return Instruction(f"{name}({{0}}, {{1}})", (*swap.definitions, definition))

@@ -1,0 +1,26 @@
+"""Tensor IR to tensor IR, one pass a file. `fusion` then groups the statements into kernels."""
+
+from collections.abc import Callable
+from functools import partial
+
+from ricci.ir.tensor import Program
+from ricci.transforms.inline import inline_maps, unroll_short_reductions
+from ricci.transforms.online_softmax import online_softmax
+from ricci.transforms.partial_results import reduce_sides_first
+from ricci.transforms.simplify import drop_trivial_axes, drop_unused
+from ricci.transforms.writes import read_old_values, widen_accumulation
+
+
+def passes(resident_row: int) -> list[Callable[[Program], Program]]:
+    """`resident_row` is the longest row that the device can visit twice and read only once."""
+    return [
+        drop_unused,
+        drop_trivial_axes,
+        read_old_values,
+        widen_accumulation,
+        inline_maps,
+        unroll_short_reductions,
+        partial(online_softmax, longer_than=resident_row),
+        inline_maps,
+        reduce_sides_first,
+    ]

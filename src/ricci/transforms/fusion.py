@@ -1,0 +1,165 @@
+"""Groups statements into kernels.
+
+A group runs over rows, and within each row over columns, which its reductions reduce. A statement
+joins a group if it runs over those same axes and reads the group's results only at its own point.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from ricci.ir import ops
+from ricci.ir.expr import Expr, Rewriter, walk
+from ricci.ir.prims import Prim
+from ricci.ir.tensor import Map, Reduce, Statement, Tensor, Write
+from ricci.transforms.partial_results import in_two_steps
+from ricci.transforms.sides import Sides, find_sides
+
+_LARGEST_GROUP = 600  # nodes
+_MOST_STATEMENTS = 16
+_MOST_CONTRACTIONS = 3  # each needs its own tile of registers
+_GROUPS_TRIED = 8
+
+Readers = Mapping[Tensor, Sequence[Statement]]
+
+
+@dataclass(frozen=True)
+class Group:
+    statements: tuple[Statement, ...]  # in terms of the group's axes
+    rows: tuple[Expr, ...]
+    columns: tuple[Expr, ...] = ()
+    sides: Sides | None = None  # if it is a contraction
+    folds_right: bool = False  # whether a further reduction then consumes the contraction's right side
+    share: Expr | None = None  # each point of this axis reduces some of the terms; the schedule picks which
+
+    @property
+    def results(self) -> list[Tensor]:
+        return [result for statement in self.statements for result in statement.results]
+
+
+def _proper(axes: Iterable[Expr]) -> tuple[Expr, ...]:
+    return tuple(axis for axis in axes if ops.extent(axis) is not ops.ONE)
+
+
+def fuse(statements: Iterable[Statement], readers: Readers, kept: set[Tensor]) -> list[Group]:
+    groups: list[Group] = []
+    home: dict[Tensor, int] = {}
+    open_from = 0  # nothing moves above a write
+    for statement in statements:
+        earliest = max([open_from, *(home.get(source, 0) for source in statement.sources)])
+        for place in range(earliest, min(len(groups), earliest + _GROUPS_TRIED)):
+            if joined := _join(groups[place], statement, readers, kept):
+                groups[place] = joined
+                break
+        else:
+            place = len(groups)
+            groups.append(_alone(statement))
+        home.update(dict.fromkeys(statement.results, place))
+        if isinstance(statement, Write):
+            open_from = len(groups)
+    return groups
+
+
+def split(group: Group, shares: int) -> tuple[Group, list[Statement]]:
+    """A group that makes partial results of its outermost reductions, and the statements that remain."""
+    share = ops.axis("share", ops.const(shares))
+    first: list[Statement] = []
+    merges: list[Statement] = []
+    rest: list[Statement] = []
+    pending: set[Tensor] = set()
+    for statement in group.statements:
+        if not pending.isdisjoint(statement.sources):
+            rest.append(statement)
+        elif isinstance(statement, Reduce) and group.folds_right != (
+            set(statement.reduced) == set(group.columns)
+        ):
+            partial, merge = in_two_steps(statement, (share,))
+            first.append(partial)
+            merges.append(merge)
+        else:
+            first.append(statement)
+            continue
+        pending.update(statement.results)
+    return replace(group, statements=tuple(first), share=share), merges + rest
+
+
+def _alone(statement: Statement) -> Group:
+    if isinstance(statement, Reduce):
+        return Group((statement,), _proper(statement.axes), statement.reduced, find_sides(statement))
+    return Group((statement,), _proper(statement.axes))
+
+
+def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor]) -> Group | None:
+    if isinstance(statement, Write) or len(group.statements) >= _MOST_STATEMENTS:
+        return None
+    renaming = _renaming(group, statement)
+    if renaming is None:
+        return None
+    results = group.results
+    renamed = statement.mapped(Rewriter(known=renaming))
+    independent = set(results).isdisjoint(statement.sources)
+    if independent and not _related(group, renamed, readers):
+        return None
+    grown = replace(group, statements=(*group.statements, renamed))
+    if sum(1 for _ in walk(value for member in grown.statements for value in member.values)) > _LARGEST_GROUP:
+        return None
+    axes, rows, columns = set(_proper(renamed.axes)), set(group.rows), set(group.columns)
+    if isinstance(renamed, Map):
+        if group.sides:
+            return grown if axes == (rows - group.sides.right if group.folds_right else rows) else None
+        return grown if axes in (rows, rows | columns) else None
+    assert isinstance(renamed, Reduce)
+    reduced, sides = set(renamed.reduced), find_sides(renamed)
+    if not group.columns:
+        fits = axes | reduced == rows and not sides
+        return replace(grown, rows=_proper(renamed.axes), columns=renamed.reduced) if fits else None
+    if (axes, reduced) == (rows, columns):
+        contractions = sum(isinstance(member, Reduce) for member in grown.statements)
+        # Positions are numbered in a statement's own order, which the contraction schedule must follow.
+        alike = independent and renamed.reduced == group.columns and not group.folds_right
+        fits = sides == group.sides and (not sides or (alike and contractions <= _MOST_CONTRACTIONS))
+        return grown if fits else None
+    if not group.sides or group.folds_right or sides or axes | reduced != rows:
+        return None
+    inside = {*results, *statement.results}
+    if not kept.isdisjoint(results) or any(
+        r.results[0] not in inside for t in results for r in readers.get(t, ())
+    ):
+        return None  # the contraction is stored anyway, and has more parallelism alone
+    left, right = group.sides.left, group.sides.right
+    if reduced not in (left, right):
+        return None
+    return replace(
+        grown, sides=Sides(left, right) if reduced == right else Sides(right, left), folds_right=True
+    )
+
+
+def _related(group: Group, statement: Statement, readers: Readers) -> bool:
+    """Whether two independent parts gain from one kernel: they read the same data, or feed the same map."""
+    inner = group.columns or group.rows
+    shared = {read for member in group.statements for read in member.reads}.intersection(statement.reads)
+    if any(not read.free.isdisjoint(inner) for read in shared):
+        return True
+    consumers = {reader.results for result in group.results for reader in readers.get(result, ())}
+    return any(isinstance(r, Map) and r.results in consumers for r in readers.get(statement.results[0], ()))
+
+
+def _renaming(group: Group, statement: Statement) -> dict[Expr, Expr] | None:
+    """The group's axis for each of the statement's."""
+    producers = {result: member for member in group.statements for result in member.results}
+    renaming: dict[Expr, Expr] = {}
+    for read in statement.reads:
+        for index, axis in zip(read.args, producers[read.attr].axes if read.attr in producers else ()):
+            if ops.extent(axis) is ops.ONE and index is ops.ZERO:
+                continue
+            if index.op is not Prim.AXIS or ops.extent(index) is not ops.extent(axis):
+                return None
+            if renaming.setdefault(index, axis) is not axis:
+                return None
+    for axis in _proper(statement.domain):
+        if axis not in renaming:
+            free = [a for a in group.rows + group.columns if a not in renaming.values()]
+            matches = [a for a in free if ops.extent(a) is ops.extent(axis)]
+            if not matches:
+                return None
+            renaming[axis] = axis if axis in matches else matches[0]
+    return renaming if len(set(renaming.values())) == len(renaming) else None

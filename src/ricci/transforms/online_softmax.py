@@ -1,0 +1,56 @@
+"""Merges `m = max(e)` and `s = sum(exp(e - m))` into one reduction, so that `e` is visited once."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ricci.ir import monoids, ops
+from ricci.ir.expr import substitute
+from ricci.ir.prims import Prim
+from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, volume
+
+
+def online_softmax(program: Program, longer_than: int) -> Program:
+    """Shorter rows are read once anyway, and two passes over them need fewer exponentials."""
+    statements: list[Statement] = []
+    maxima: dict[Tensor, int] = {}
+    for statement in program.statements:
+        if isinstance(statement, Reduce) and volume(statement.reduced).high > longer_than:
+            if statement.monoid is monoids.MAX:
+                maxima[statement.results[0]] = len(statements)
+            elif (peak := _subtracted(statement)) in maxima:
+                maximum = statements[maxima[peak]]
+                if isinstance(maximum, Reduce) and (merged := _merged(maximum, statement)):
+                    statements[maxima.pop(peak)], statement = merged
+        statements.append(statement)
+    return program.with_statements(statements)
+
+
+def _subtracted(total: Reduce) -> Tensor | None:
+    term = total.values[0]
+    if total.monoid is monoids.SUM and term.op is Prim.EXP and term.args[0].op is Prim.SUB:
+        peak = term.args[0].args[1]
+        return peak.attr if peak.op is Prim.READ else None
+    return None
+
+
+def _merged(maximum: Reduce, total: Reduce) -> tuple[Reduce, Map] | None:
+    exponent, peak = total.values[0].args[0].args
+    if list(map(ops.extent, maximum.reduced)) != list(map(ops.extent, total.reduced)):
+        return None
+    if not set(total.reduced).isdisjoint(symbol for index in peak.args for symbol in index.free):
+        return None
+    renaming = dict(zip(maximum.domain, peak.args + total.reduced))
+    if substitute(maximum.values[0], renaming) is not exponent:
+        return None
+    weights = replace(maximum.results[0], name=f"{total.results[0].name}.online")
+    both = replace(
+        maximum,
+        results=(*maximum.results, weights),
+        values=(*maximum.values, ops.const(1, exponent.dtype)),
+        monoid=monoids.EXP_SUM,
+        origins=maximum.origins + total.origins,
+    )
+    # As written, a row of -inf alone sums exp(-inf + inf).
+    value = ops.where(ops.equal(peak, -np.inf), np.nan, weights.read(peak.args))
+    return both, Map(total.results, total.axes, (value,), origins=total.origins)
