@@ -5,6 +5,7 @@ polynomials are one node, schedules can read strides and alignment straight off 
 """
 
 from collections.abc import Iterator
+from functools import lru_cache
 from math import gcd
 
 from ricci.ir.dtypes import BOOL, INDEX
@@ -106,6 +107,7 @@ def _reduced(expr: Expr, divisor: int) -> tuple[Expr, Expr]:
     return weighted_sum([(1, whole)], offset // divisor), polynomial(terms, offset % divisor)
 
 
+@lru_cache(maxsize=1024)
 def floor_divide(a: Expr, b: Expr) -> Expr:
     if not b.is_const or b.attr == 0:
         if a.low >= 0 and a.high < b.low:
@@ -126,6 +128,7 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
     return weighted_sum([(1, whole), (1, fraction)])
 
 
+@lru_cache(maxsize=1024)
 def modulo(a: Expr, b: Expr) -> Expr:
     if not b.is_const or b.attr == 0:
         return a if a.low >= 0 and a.high < b.low else node(Prim.MOD, INDEX, (a, b))
@@ -143,6 +146,7 @@ def modulo(a: Expr, b: Expr) -> Expr:
     return node(Prim.MOD, INDEX, (rest, b))
 
 
+@lru_cache(maxsize=1024)
 def negative(expr: Expr) -> Expr:
     """expr < 0. Low digits are dropped, so the elements of an aligned run share one condition."""
     if expr.high < 0 or expr.low >= 0:

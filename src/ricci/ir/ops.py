@@ -21,6 +21,8 @@ def const(value: float, dtype: DType = INDEX) -> Expr:
         return index.constant(int(value))
     if dtype is BOOL:
         return TRUE if value else FALSE
+    if dtype.is_float and value == 0:  # needs no rounding, and so no import of ml_dtypes
+        return node(Prim.CONST, dtype, (), float(value))
     if dtype.is_float:
         with np.errstate(all="ignore"):
             return node(Prim.CONST, dtype, (), float(meaning.convert(float(value), dtype)))

@@ -117,7 +117,9 @@ class Dialect(ABC):
 
     def literal(self, value: float, dtype: DType) -> str:
         if dtype.is_narrow:
-            return f"(({self.type(dtype)}){np.asarray(value, dtype.numpy).view(UNSIGNED[dtype.bits].numpy)})"
+            is_zero = repr(value) == "0.0"  # the usual case, which needs no import of ml_dtypes
+            bits = 0 if is_zero else np.asarray(value, dtype.numpy).view(UNSIGNED[dtype.bits].numpy)
+            return f"(({self.type(dtype)}){bits})"
         if dtype.is_float:
             digits = f"{np.float32(abs(value))!s}f" if dtype is FLOAT32 else repr(abs(value))
             text = digits if math.isfinite(value) else self.non_finite(math.isnan(value), dtype)
