@@ -1,0 +1,61 @@
+"""Fixtures for every target, a cache of the tests' own, and reproducible random examples.
+
+RICCI_TEST_EFFORT=20 runs twenty times the random examples, and RICCI_TEST_SEED=7 runs other ones.
+"""
+
+import os
+import shutil
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from ricci import targets
+from tests.support.toolchains import COMPILED_TARGETS, STAND_IN, require_target
+
+targets.BACK_ENDS[STAND_IN] = "tests.support.cuda_stand_in"
+
+_SEED = os.environ.get("RICCI_TEST_SEED")
+settings.register_profile(
+    "ricci",
+    max_examples=round(100 * float(os.environ.get("RICCI_TEST_EFFORT", "1"))),
+    derandomize=_SEED is None,
+    database=None,
+    deadline=None,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("ricci")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "gpu: needs a CUDA device")
+    if _SEED is not None:
+        config.option.hypothesis_seed = _SEED
+    if hasattr(config, "workerinput"):  # a worker inherits the environment of the main process
+        return
+    folder, environment = tempfile.mkdtemp(prefix="ricci-tests-"), pytest.MonkeyPatch()
+    for variable in ("RICCI_CACHE_DIR", "RICCI_HOME", "POCL_CACHE_DIR"):
+        environment.setenv(variable, os.path.join(folder, variable.lower()))
+    for variable in ("RICCI_TARGET", "RICCI_DEBUG"):
+        environment.delenv(variable, raising=False)
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    config.add_cleanup(environment.undo)
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("gpu"):
+        require_target("cuda")
+
+
+_COMPILED = [pytest.param(name, marks=[pytest.mark.gpu] * (name == "cuda")) for name in COMPILED_TARGETS]
+
+
+@pytest.fixture(params=[targets.REFERENCE, *_COMPILED])
+def target(request: pytest.FixtureRequest) -> str:
+    return require_target(request.param)
+
+
+@pytest.fixture(params=_COMPILED)
+def compiled_target(request: pytest.FixtureRequest) -> str:
+    return require_target(request.param)

@@ -1,0 +1,50 @@
+"""Skips for what this machine lacks. With RICCI_REQUIRE_TOOLCHAINS=1, whatever can be installed must be."""
+
+import os
+import shutil
+from typing import NoReturn
+
+import pytest
+
+from ricci import targets
+from ricci.errors import TargetError
+
+STAND_IN = "cuda_stand_in"
+STAND_IN_ON_HOST = f"{STAND_IN}:host"  # it runs on the caller's arrays, so kernels meet their strides
+COMPILED_TARGETS = ("cpu", "opencl", STAND_IN, "cuda")
+
+
+def missing_toolchain(reason: str) -> NoReturn:
+    if os.environ.get("RICCI_REQUIRE_TOOLCHAINS") == "1":
+        pytest.fail(f"a required toolchain is missing: {reason}", pytrace=False)
+    pytest.skip(reason)
+
+
+def require_program(name: str) -> str:
+    """Its path."""
+    return shutil.which(name) or missing_toolchain(f"`{name}` is not installed")
+
+
+def require_nvrtc() -> None:
+    from ricci.targets.cuda.compiler import compiler_name
+
+    try:
+        compiler_name()
+    except TargetError as error:
+        missing_toolchain(str(error))
+
+
+def require_target(name: str) -> str:
+    """The name, if that target can run here. Hardware cannot be installed, so its lack is always a skip."""
+    if name == targets.REFERENCE:
+        return name
+    is_hardware = name.partition(":")[0] == "cuda" or name.startswith("cpu:")
+    try:
+        device = targets.find_device(name)
+    except TargetError as error:
+        pytest.skip(str(error)) if is_hardware else missing_toolchain(str(error))
+    try:
+        assert device.description
+    except TargetError as error:
+        missing_toolchain(str(error))
+    return name
