@@ -1,0 +1,95 @@
+"""Reads and writes .npy files."""
+
+import os
+import secrets
+import tokenize
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ricci.errors import ArgumentError, ArgumentTypeError
+from ricci.ir.dtypes import BFLOAT16, TENSOR_TYPES, DType
+
+
+def load(name: str, path: str, dtype: DType | None) -> NDArray[Any]:
+    """A row-major array in this machine's byte order, converted to `dtype` if there is one."""
+    problem = f"cannot read `{name}` from `{path}`"
+    try:
+        with open(os.path.expanduser(path), "rb") as file:
+            opening = file.peek(len(np.lib.format.MAGIC_PREFIX))
+            if opening.startswith(b"PK"):
+                raise ValueError("it is a zip archive, as .npz and .pt files are. Use numpy.save.")
+            if not opening.startswith(np.lib.format.MAGIC_PREFIX):
+                raise ValueError("it is not a .npy file. Write one with numpy.save.")
+            array = np.lib.format.read_array(file, allow_pickle=False)
+    except OSError as error:
+        raise ArgumentError(f"{problem}: {error.strerror or error}") from None
+    except (ValueError, SyntaxError, tokenize.TokenError, OverflowError, MemoryError) as error:
+        raise ArgumentError(f"{problem}: {error}") from None
+    array = np.asarray(array, array.dtype.newbyteorder("="), order="C")
+    return _typed(name, path, array, dtype)
+
+
+def _typed(name: str, path: str, array: NDArray[Any], dtype: DType | None) -> NDArray[Any]:
+    holds = f"`{path}`, given for `{name}`, holds {array.dtype}"
+    # The format has no name for bfloat16, so numpy.save writes such an array as raw bytes.
+    if array.dtype.kind == "V" and not array.dtype.names:
+        if dtype and dtype.size == array.itemsize:
+            return array.view(dtype.numpy)
+        likely = "float8_e4m3fn" if array.itemsize == 1 else "bfloat16"
+        raise ArgumentTypeError(f"{holds}, which is raw bytes. Name their type: `{name}={likely}:{path}`.")
+    if array.dtype.kind not in "biuf":
+        raise ArgumentTypeError(f"{holds}, which Ricci lacks. It has {', '.join(TENSOR_TYPES)}.")
+    if dtype is None:
+        if array.dtype.name not in TENSOR_TYPES:
+            nearest = "float64" if array.dtype.kind == "f" else "int64"
+            raise ArgumentTypeError(f"{holds}, which Ricci lacks. Convert it: `{name}={nearest}:{path}`.")
+        return array
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype.numpy)
+    if not dtype.is_float and not np.array_equal(converted, array):
+        raise ArgumentTypeError(f"{holds}, and not all of its values fit {dtype}")
+    return converted
+
+
+def saved_type(array: NDArray[Any]) -> np.dtype[Any]:
+    """float32 holds every bfloat16 exactly, and any program can read it."""
+    return np.dtype(np.float32) if array.dtype.name == BFLOAT16.name else array.dtype
+
+
+@contextmanager
+def _partial_file(path: Path) -> Iterator[Path]:
+    partial = path.parent / f".ricci-{secrets.token_hex(8)}.partial"
+    try:
+        if path.exists() and not path.is_file():
+            raise ArgumentError(f"cannot write `{path}`: it is not a regular file")
+        partial.touch(exist_ok=False)
+        try:
+            yield partial
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise ArgumentError(f"cannot write `{path}`: {error.strerror or error}") from None
+
+
+def writable_path(given: str) -> Path:
+    """Fails now where `save` would fail after the work."""
+    if given == "-" or given.endswith(("/", os.sep)):
+        raise ArgumentError(f"cannot write `{given}`: give the name of a .npy file")
+    path = Path(os.path.realpath(os.path.expanduser(given)))
+    with _partial_file(path):
+        return path
+
+
+def save(path: Path, array: NDArray[Any]) -> None:
+    """A reader sees the old file or the new one, never a part."""
+    with _partial_file(path) as partial:
+        with partial.open("wb") as file:
+            np.save(file, array.astype(saved_type(array), copy=False), allow_pickle=False)
+        if path.exists():
+            partial.chmod(path.stat().st_mode)
+        partial.replace(path)

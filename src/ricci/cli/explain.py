@@ -1,0 +1,23 @@
+"""`ricci explain`: the kernels that a program becomes."""
+
+from dataclasses import asdict
+
+from ricci.cli import options, terminal
+from ricci.cli.job import Job
+
+
+def explain(
+    program: options.Program,
+    inputs: options.Inputs = None,
+    constants: options.Constants = None,
+    outputs: options.Outputs = None,
+    target: options.Target = None,
+    as_json: options.Json = False,
+) -> None:
+    """Print the kernels, their schedules and any fast path missed."""
+    job = Job(program, inputs, constants, outputs, target)
+    report = job.op().explain(*job.placeholders())
+    if as_json:
+        terminal.show_json(asdict(report))
+    else:
+        print(report)
