@@ -1,5 +1,6 @@
 """Reads and writes .npy files."""
 
+import io
 import os
 import secrets
 import tokenize
@@ -25,7 +26,8 @@ def load(name: str, path: str, dtype: DType | None) -> NDArray[Any]:
                 raise ValueError("it is a zip archive, as .npz and .pt files are. Use numpy.save.")
             if not opening.startswith(np.lib.format.MAGIC_PREFIX):
                 raise ValueError("it is not a .npy file. Write one with numpy.save.")
-            array = np.lib.format.read_array(file, allow_pickle=False)
+            seekable = file if file.seekable() else io.BytesIO(file.read())
+            array = np.lib.format.read_array(seekable, allow_pickle=False)
     except OSError as error:
         raise ArgumentError(f"{problem}: {error.strerror or error}") from None
     except (ValueError, SyntaxError, tokenize.TokenError, OverflowError, MemoryError) as error:
@@ -78,7 +80,7 @@ def _partial_file(path: Path) -> Iterator[Path]:
 
 def writable_path(given: str) -> Path:
     """Fails now where `save` would fail after the work."""
-    if given == "-" or given.endswith(("/", os.sep)):
+    if given in ("", "-") or given.endswith(("/", os.sep)):
         raise ArgumentError(f"cannot write `{given}`: give the name of a .npy file")
     path = Path(os.path.realpath(os.path.expanduser(given)))
     with _partial_file(path):
