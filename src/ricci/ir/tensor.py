@@ -52,6 +52,11 @@ def tensor_over(name: str, dtype: DType, axes: Iterable[Expr]) -> Tensor:
     return Tensor(name, dtype, tuple(map(ops.extent, axes)))
 
 
+def own_indices(axes: Iterable[Expr]) -> tuple[Expr, ...]:
+    """How a statement names its own point. No schedule binds an axis of one point, so that is 0."""
+    return tuple(ops.ZERO if ops.extent(axis) is ops.ONE else axis for axis in axes)
+
+
 def volume(axes: Iterable[Expr]) -> Expr:
     return ops.product(map(ops.extent, axes))
 
@@ -113,7 +118,7 @@ class Reduce(_Statement):
 
 @dataclass(frozen=True)
 class Write(_Statement):
-    """The result is the tensor that it replaces, with `value` put or combined at `indices` where `guard` holds."""
+    """The tensor that it replaces, with `value` put or combined at `indices` where `guard` holds."""
 
     indices: tuple[Expr, ...]
     guard: Expr

@@ -6,6 +6,7 @@ joins a group if it runs over those same axes and reads the group's results only
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 
 from ricci.ir import ops
 from ricci.ir.expr import Expr, Rewriter, walk
@@ -61,7 +62,9 @@ def fuse(statements: Iterable[Statement], readers: Readers, kept: set[Tensor]) -
 
 def split(group: Group, shares: int) -> tuple[Group, list[Statement]]:
     """A group that makes partial results of its outermost reductions, and the statements that remain."""
-    share = ops.axis("share", ops.const(shares))
+    # A merge may be split in its turn, and its axis of shares must stay apart from the new one.
+    taken = {axis.attr.name for statement in group.statements for axis in statement.domain}
+    share = ops.axis(next(name for i in count() if (name := "share" + "'" * i) not in taken), ops.const(shares))
     first: list[Statement] = []
     merges: list[Statement] = []
     rest: list[Statement] = []

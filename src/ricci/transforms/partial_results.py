@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ricci.ir.expr import Expr
-from ricci.ir.tensor import Program, Reduce, Statement, Tensor, tensor_over
+from ricci.ir.tensor import Program, Reduce, Statement, Tensor, own_indices, tensor_over
 from ricci.transforms.sides import Sides, find_sides
 
 
@@ -15,7 +15,8 @@ def in_two_steps(statement: Reduce, later: tuple[Expr, ...]) -> tuple[Reduce, Re
     )
     reduced = tuple(axis for axis in statement.reduced if axis not in later)
     first = replace(statement, results=partials, axes=axes, reduced=reduced)
-    return first, replace(statement, values=tuple(partial.read(axes) for partial in partials), reduced=later)
+    terms = tuple(partial.read(own_indices(axes)) for partial in partials)
+    return first, replace(statement, values=terms, reduced=later)
 
 
 def reduce_sides_first(program: Program) -> Program:

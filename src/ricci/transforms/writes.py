@@ -7,11 +7,11 @@ from ricci.ir import ops
 from ricci.ir.dtypes import FLOAT32, INDEX, INT32, INT64
 from ricci.ir.expr import Expr, find
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Program, Statement, Tensor, Write, tensor_over
+from ricci.ir.tensor import Map, Program, Statement, Tensor, Write, own_indices, tensor_over
 
 
 def read_old_values(program: Program) -> Program:
-    """What a write reads from its own target is computed first, unless each point reads just its own element."""
+    """What a write reads from its target is computed first, unless each point reads just its own element."""
     statements: list[Statement] = []
     for statement in program.statements:
         statements += _isolated(statement) if isinstance(statement, Write) else [statement]
@@ -28,7 +28,7 @@ def _isolated(write: Write) -> list[Statement]:
         value = ops.cast(ops.where(needed, expr, 0), INT64 if expr.dtype is INDEX else expr.dtype)
         old = tensor_over(f"{write.target.name}.old{len(earlier)}", value.dtype, write.axes)
         earlier.append(Map((old,), write.axes, (value,), origins=write.origins))
-        return ops.cast(old.read(write.axes), expr.dtype)
+        return ops.cast(old.read(own_indices(write.axes)), expr.dtype)
 
     guard = computed_first(write.guard, ops.TRUE)
     indices = tuple(computed_first(index, guard) for index in write.indices)
@@ -37,7 +37,7 @@ def _isolated(write: Write) -> list[Statement]:
 
 
 def widen_accumulation(program: Program) -> Program:
-    """Colliding updates to a small type go to a 32-bit copy: it rounds once, and devices have atomics for it."""
+    """Colliding updates to a small type go to a 32-bit copy: it rounds once, and it has atomics."""
     return program.with_statements(new for old in program.statements for new in _widened(old))
 
 
@@ -48,7 +48,7 @@ def _widened(write: Statement) -> Iterator[Statement]:
     target, origins = write.target, write.origins
     dtype = FLOAT32 if target.dtype.is_float else INT32
     axes = tuple(ops.axis(f"D{dimension}", size) for dimension, size in enumerate(target.shape))
-    indices = tuple(ops.ZERO if size is ops.ONE else axis for axis, size in zip(axes, target.shape))
+    indices = own_indices(axes)
     before = Tensor(f"{target.name}.wide", dtype, target.shape)
     after = replace(before, replaces=before)
     yield Map((before,), axes, (ops.cast(target.read(indices), dtype),), origins=origins)
