@@ -3,7 +3,7 @@
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ricci import schedules, transforms
@@ -75,14 +75,16 @@ class _Scheduler:
         if parameters.shares > 1:
             group, rest = split(group, parameters.shares)
             nest = lower(group, stored | _inputs(rest), self.facts, self.faults)
-            schedule = schedules.schedule_for(nest, self.device)
+            whole, schedule = schedule, schedules.schedule_for(nest, self.device)
+            if nest.axes != whole.nest.axes:  # without the later statements, more axes may merge
+                parameters = replace(schedule.default(), shares=parameters.shares)
         built = schedule.build(parameters)
         kernel = schedules.finish(schedule.nest, built)
         _trace("kernel IR", show_kernel, kernel)
         verify_kernel(kernel)
         if (needed := kernel.shared_offsets[-1]) > self.device.shared_bytes > 0:
             raise LimitError(
-                f"a kernel needs {needed:,} bytes of shared memory; the device has {self.device.shared_bytes:,}"
+                f"a kernel needs {needed:,} bytes of shared memory, of {self.device.shared_bytes:,}"
             )
         reductions = [statement for statement in group.statements if isinstance(statement, Reduce)]
         provenance = Provenance(

@@ -1,4 +1,4 @@
-"""Estimates of how a kernel walks through memory. They guide the choice of parameters, and never affect results."""
+"""Estimates of how a kernel walks through memory. They guide parameters, and never affect results."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

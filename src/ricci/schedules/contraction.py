@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from ricci.ir import ops
 from ricci.ir.dtypes import INDEX, smallest_int
 from ricci.ir.expr import Expr, find
-from ricci.ir.monoids import State
+from ricci.ir.monoids import Select, State
 from ricci.ir.prims import Prim
 from ricci.schedules.access import Access
 from ricci.schedules.layout import Point, Tiling
@@ -68,6 +68,11 @@ class Contraction:
     @property
     def identities(self) -> list[State]:
         return [fold.identity for fold in self.folds]
+
+    @property
+    def selects(self) -> bool:
+        """Whether it is one argmax or argmin."""
+        return len(self.folds) == 1 and isinstance(self.folds[0].monoid, Select)
 
     @property
     def state_bytes(self) -> int:

@@ -1,14 +1,16 @@
-"""Contractions on blocks of threads: tiles in shared memory, double buffered, and a tile in each thread's registers."""
+"""Contractions on blocks of threads: double-buffered tiles in shared memory, and a tile in registers."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import chain, cycle, product
+from math import gcd
 from typing import Any
 
 from ricci.ir import ops
 from ricci.ir.builder import Builder
+from ricci.ir.dtypes import INDEX
 from ricci.ir.expr import Expr
-from ricci.ir.monoids import State
+from ricci.ir.monoids import Select, State
 from ricci.ir.tensor import ALIGNMENT
 from ricci.schedules.access import dividing, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
@@ -18,8 +20,12 @@ from ricci.schedules.layout import Point, digits, portion
 from ricci.schedules.nest import Nest
 from ricci.schedules.schedule import Parameters, Schedule
 
+States = list[list[list[State]]]  # by row, column and fold
+
 _RUN = 4  # neighbouring points in a thread's tile: one wide read of shared memory
-_STATE_BYTES = 256  # of a thread's registers for its tile, so that two blocks fit on a core
+_STATE_BYTES = 256  # of a thread's registers for its tile
+_THREADS = ((8, 16), (16, 8), (4, 32), (32, 4), (8, 8), (4, 4), (1, 1))
+_REGISTERS = ((8, 8), (8, 4), (4, 8), (4, 4), (2, 2), (1, 1))
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class TileParameters(Parameters):
     threads: tuple[int, int]  # along M and N
     registers: tuple[int, int]  # points that a thread holds along M and N
     depth: int  # of a tile along K
+    resident: int  # threads that must fit on a core at once; fewer may each use more registers
+    rescan: int  # argmax keeps only the winning run of so many terms, and searches it at the end
 
 
 class ThreadContraction(Schedule[TileParameters]):
@@ -40,19 +48,7 @@ class ThreadContraction(Schedule[TileParameters]):
         form, device = self.form, self.device
         shapes = [
             (threads, registers)
-            for threads in (
-                (16, 16),
-                (8, 32),
-                (32, 8),
-                (8, 16),
-                (16, 8),
-                (4, 32),
-                (32, 4),
-                (8, 8),
-                (4, 4),
-                (1, 1),
-            )
-            for registers in ((8, 8), (8, 4), (4, 8), (4, 4), (2, 2), (1, 1))
+            for threads, registers in product(_THREADS, _REGISTERS)
             if threads[0] * threads[1] <= device.block_threads
             and (registers[0] * registers[1] * form.state_bytes <= _STATE_BYTES or registers == (1, 1))
         ]
@@ -79,7 +75,8 @@ class ThreadContraction(Schedule[TileParameters]):
             shares = min(steps // 4, 4 * slots // blocks)
         else:
             shares = min(ops.hint(self.form.depth.count) // 512, slots // blocks)
-        return TileParameters(max(1, shares), threads, registers, depth)
+        rescan = 8 if self.form.selects and ops.hint(self.form.depth.count) >= 256 * max(1, shares) else 1
+        return TileParameters(max(1, shares), threads, registers, depth, 384 if rescan > 1 else 512, rescan)
 
     def _estimate(self, parameters: TileParameters) -> float:
         """Issue slots on the busiest core, roughly."""
@@ -95,7 +92,14 @@ class ThreadContraction(Schedule[TileParameters]):
     def choices(self) -> Mapping[str, Sequence[Any]]:
         threads = [t for t in product((2, 8, 16), (4, 8, 16)) if t[0] * t[1] <= self.device.block_threads]
         registers = [(1, 1), (2, 4), (4, 2), (4, 4), (8, 4), (4, 8), (8, 8)]
-        return {"shares": [1, 2, 3], "threads": threads, "registers": registers, "depth": [1, 3, 4, 8, 16]}
+        return {
+            "shares": [1, 2, 3],
+            "threads": threads,
+            "registers": registers,
+            "depth": [1, 3, 4, 8, 16],
+            "resident": [256, 384, 512],
+            "rescan": [1, 4, 8, 16] if self.form.selects else [1],
+        }
 
     def build(self, parameters: TileParameters) -> Builder:
         return _Tiles(self.nest, self.form, self.device, parameters).build()
@@ -121,7 +125,7 @@ class _Stage:
         self.held = [(i // run * threads + thread) * run + i % run for i in range(held)]
 
     def _staged(self) -> Iterator[tuple[Expr, Expr, Expr]]:
-        """(k, place, whether it is in the tile) for what this thread stages, in runs that are contiguous in memory."""
+        """(k, place, whether it is in the tile) for each point that this thread stages."""
         load, inner, outer = self.side.main_load, self.form.depth.axes[-1], self.side.axes[-1]
         along_depth = load is not None and 0 < load.stride(inner) < (load.stride(outer) or 2)
         extent, axis = (self.depth, inner) if along_depth else (self.width, outer)
@@ -181,7 +185,8 @@ class _Tiles:
             ops.ONE if form.right_folds else self.n_tiles,
         ]
         self.b = b = Builder(ops.product(grid), m_threads * n_threads)
-        b.resident_blocks = max(1, min(8, 512 // b.threads))
+        b.resident_blocks = max(1, min(8, parameters.resident // b.threads))
+        self.run = gcd(parameters.rescan, self.depth) if form.selects else 1
         self.share, batch, self.m_tile, self.n_tile = digits(b.block, grid)
         if nest.share is None:
             self.share = ops.ZERO
@@ -237,8 +242,8 @@ class _Tiles:
         for step in b.loop(first, ops.minimum(stop, whole)):
             # The next tile's loads are in flight while this one is multiplied.
             following = fetch(step + 1) if steps.high > 1 else []
-            for k in b.loop(0, self.depth, unroll=self.depth):
-                self._multiply(states, step, k)
+            for run in b.loop(0, self.depth // self.run, unroll=self.depth):
+                self._multiply_run(states, step, run * self.run)
             if following:
                 deposit(step + 1, following)
         # The last tile stops short, since no value of an operand is sure to give the identity.
@@ -246,16 +251,49 @@ class _Tiles:
             for k in b.loop(0, length % self.depth):
                 self._multiply(states, whole, k)
         columns = self.right.points(n_tile)
-        return [[column | form.results(state) for column, state in zip(columns, line)] for line in states]
+        if self.run > 1:
+            for row, line in zip(self.left.points(self.m_tile), states):
+                self._rescan(self.batch | row, columns, list(chain(*line)))
+        return [[column | form.results(held) for column, held in zip(columns, line)] for line in states]
 
-    def _multiply(self, states: list[list[list[State]]], step: Expr, k: Expr) -> None:
-        form, registers, values = self.form, [], []
-        at = self.batch | form.depth.point(step * self.depth + k, ops.TRUE)
-        rights = self.right.read(step, k)
-        for line, left in zip(states, self.left.read(step, k)):
-            for state, right in zip(line, rights):
-                registers += flatten(state)
-                values += flatten(
-                    f.monoid.append(s, t) for f, s, t in zip(form.folds, state, form.terms(at, left, right))
-                )
-        self.b.assign(registers, values)
+    def _terms(self, step: Expr, k: Expr) -> list[State]:
+        """In the order of the states: by row, column and fold."""
+        at = self.batch | self.form.depth.point(step * self.depth + k, ops.TRUE)
+        pairs = product(self.left.read(step, k), self.right.read(step, k))
+        return [term for left, right in pairs for term in self.form.terms(at, left, right)]
+
+    def _multiply(self, states: States, step: Expr, k: Expr) -> None:
+        held = list(chain(*chain(*states)))
+        monoids = cycle(fold.monoid for fold in self.form.folds)
+        values = (m.append(state, term) for m, state, term in zip(monoids, held, self._terms(step, k)))
+        self.b.assign(flatten(held), flatten(values))
+
+    def _multiply_run(self, states: States, step: Expr, first: Expr) -> None:
+        """Within a run only the best value is kept, which spares comparing and moving a position."""
+        b, monoid = self.b, self.form.folds[0].monoid
+        if self.run == 1 or not isinstance(monoid, Select):
+            self._multiply(states, step, first)
+            return
+        best, places = zip(*chain(*chain(*states)))
+        before = list(map(b.let, best))
+        for k in b.loop(0, self.run, unroll=self.run):
+            terms = self._terms(step, first + k)
+            b.assign(best, flatten(monoid.values.combine((old,), term) for old, term in zip(best, terms)))
+        start = ops.cast(step * self.depth + first, places[0].dtype)
+        b.assign(places, [monoid.append(old, (new, start))[1] for old, new in zip(zip(before, places), best)])
+
+    def _rescan(self, row: Point, columns: list[Point], held: list[State]) -> None:
+        """One row at a time, or the addresses alone would fill the registers."""
+        b, (fold,), depth = self.b, self.form.folds, self.form.depth
+        runs = [ops.maximum(ops.cast(b.let(place), INDEX), 0) // self.run for _, place in held]
+        exists = ops.TRUE if depth.count % self.run is ops.ZERO and depth.count.low > 0 else None
+        width = min(_RUN, self.run)
+        b.assign(flatten(held), fold.identity * len(held))
+        for part in b.loop(0, self.run // width):
+            values: list[Expr] = []
+            for column, run, state in zip(columns, runs, held):
+                for k in range(width):
+                    deep = depth.point(run * self.run + part * width + k, exists)
+                    state = fold.monoid.append(state, *terms_at(fold, row | column, [deep]))
+                values += state
+            b.assign(flatten(held), values)

@@ -90,7 +90,7 @@ class VectorContraction(Schedule[PackingParameters]):
         work = batch * form.left.length * form.right.length * length
         cores = max(1, min(device.cores, work // (8 * TASK_POINTS)))
 
-        def cost(cut: tuple[int, int]) -> float:
+        def cost(cut: tuple[int, ...]) -> float:
             height, width = _ceil(strips, cut[0]) * rows, _ceil(panels, cut[1]) * vectors * self.lanes
             across = 1 if form.right_folds else cut[1]
             # Packing an element takes about as long as a dozen multiply-adds.

@@ -1,4 +1,4 @@
-"""The steps that every schedule is made of: accumulating terms, merging states across workers, and storing."""
+"""The steps that every schedule is made of: taking terms, merging states across workers, and storing."""
 
 from collections.abc import Iterable, Sequence
 from itertools import chain, groupby

@@ -46,6 +46,10 @@ class Point:
 ORIGIN = Point({})
 
 
+def moved_last(axes: Iterable[Expr], inner: Expr | None) -> tuple[Expr, ...]:
+    return tuple(sorted(axes, key=lambda axis: axis is inner))
+
+
 def digits(number: Expr, radices: Sequence[Expr]) -> list[Expr]:
     """Most significant first. The first is not reduced, so a number that is too large shows there."""
     found = []

@@ -14,7 +14,7 @@ from ricci.schedules import rows
 from ricci.schedules.access import contiguous_axis, dividing, length, period, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.folding import across_threads
-from ricci.schedules.layout import Point, Tiling, portion
+from ricci.schedules.layout import Point, Tiling, moved_last, portion
 from ricci.schedules.nest import Nest
 from ricci.schedules.schedule import Parameters, Schedule
 
@@ -106,15 +106,17 @@ class ThreadRows(Schedule[ThreadParameters]):
     def _along_rows(self, tile: dict[Expr, int], threads: int) -> ThreadParameters:
         nest, device = self.nest, self.device
         inner = nest.columns[-1]
-        tile[inner] = dividing(inner, min(8, period(nest.exprs, inner)))
-        if tile[inner] > 1:
-            tile = {axis: min(size, 4) for axis, size in tile.items()} | {inner: tile[inner]}
+        if (packed := period(nest.exprs, inner)) > 1:  # several words, so that a group's scale is read once
+            tile = {axis: min(size, 4) for axis, size in tile.items()}
+            tile[inner] = dividing(inner, min(32, 4 * packed))
         reused = rows.reuse_axis(nest, next(iter(tile)))
         if reused is not None and length(reused) < 8:
             tile[reused] = length(reused)
         tiles, row_tiles = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile)
         batch = max(1, min(8, _THREAD_POINTS // prod(tile.values())))
-        team = threads // min(32, threads, power_of_two_above(row_tiles))
+        # Narrower blocks that fill the device save a second kernel, as long as they read whole cache lines.
+        abreast = 8 if 4 * device.cores * 8 <= row_tiles < 4 * device.cores * 32 else 32
+        team = threads // min(abreast, threads, power_of_two_above(row_tiles))
         if row_tiles >= device.cores * device.core_threads:
             team = 1
         team = min(team, power_of_two_above(-(-tiles // batch)))
@@ -159,8 +161,8 @@ class _ThreadMapping(rows.RowMapping):
         tile, threads = dict(zip(nest.axes, parameters.tile)), parameters.threads
         across = rows.transposed_axis(nest, along) if along is not None and not nest.columns else None
         patch = {} if along is None or across is None else {along: 4, across: 8}
-        self.row_tiles = Tiling(tuple(sorted(nest.rows, key=lambda axis: axis is along)), tile, patch)
-        self.column_tiles = Tiling(tuple(sorted(nest.columns, key=lambda axis: axis is along)), tile)
+        self.row_tiles = Tiling(moved_last(nest.rows, along), tile, patch)
+        self.column_tiles = Tiling(moved_last(nest.columns, along), tile)
         self.team = min(parameters.team, threads)
         self.teams = threads // self.team
         steps = ops.ceil_divide(self.column_tiles.count, self.team).high

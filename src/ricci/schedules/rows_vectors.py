@@ -1,22 +1,22 @@
 """Rows on SIMD cores: a task is a box of rows, and one axis runs across the lanes."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import isqrt, prod
 from typing import Any
 
 from ricci.ir import ops
 from ricci.ir.builder import Builder
 from ricci.ir.dtypes import INDEX
-from ricci.ir.expr import Expr, walk
+from ricci.ir.expr import Expr, Rewriter, walk
 from ricci.ir.monoids import Monoid, State
-from ricci.ir.prims import Prim
+from ricci.ir.prims import TRANSCENDENTALS, Prim
 from ricci.schedules import rows
 from ricci.schedules.access import contiguous_axis, length, period
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.folding import across_lanes
-from ricci.schedules.layout import ORIGIN, Point, Tiling, portion
-from ricci.schedules.nest import Nest
+from ricci.schedules.layout import ORIGIN, Point, Tiling, moved_last, portion
+from ricci.schedules.nest import Nest, Put
 from ricci.schedules.schedule import Parameters, Schedule
 
 TASK_POINTS = 1 << 15  # less work than this does not pay for waking a thread
@@ -93,12 +93,33 @@ class VectorRows(Schedule[VectorParameters]):
         }
 
     def build(self, parameters: VectorParameters) -> Builder:
-        return rows.build_rows(self.nest, _VectorMapping(self.nest, self.device, parameters))
+        nest, mapping = self.nest, _VectorMapping(self.nest, self.device, parameters)
+        one_row = all(mapping.tile[axis] == 1 for axis in nest.rows) and mapping.along not in nest.rows
+        if one_row and len(nest.columns) == 1 and nest.columns[0].high < self.device.resident_row:
+            nest = _keep_costly_values(nest, mapping.b)
+        return rows.build_rows(nest, mapping)
 
     def missed(self, parameters: VectorParameters) -> list[str]:
         return rows.strided_accesses(
             self.nest, self.nest.axes[parameters.along] if parameters.along >= 0 else None
         )
+
+
+def _keep_costly_values(nest: Nest, b: Builder) -> Nest:
+    """What one sweep computes at some cost and a later one needs again waits in a buffer of one row."""
+    (column,) = nest.columns
+    for level in sorted({fold.level for fold in nest.folds}):
+        later = [term for fold in nest.folds if fold.level > level for term in fold.terms]
+        again = set(walk(later + [put.value for put in nest.puts if put.level > level]))
+        computed = walk(term for fold in nest.folds if fold.level == level for term in fold.terms)
+        costly = [e for e in computed if e.op in TRANSCENDENTALS and column in e.free and e in again]
+        buffers = {value: b.shared("kept", value.dtype, column.high + 1) for value in costly}
+        reload = Rewriter(known={value: buffer.load(column) for value, buffer in buffers.items()})
+        keeps = [Put(buffer, column, value, ops.TRUE, level, True) for value, buffer in buffers.items()]
+        folds = [fold.mapped(reload) if fold.level > level else fold for fold in nest.folds]
+        puts = [put.mapped(reload) if put.level > level else put for put in nest.puts]
+        nest = replace(nest, folds=tuple(folds), puts=(*puts, *keeps))
+    return nest
 
 
 class _VectorMapping(rows.RowMapping):
@@ -123,7 +144,7 @@ class _VectorMapping(rows.RowMapping):
         """Boxes of about so many points, as long as they can be along the inner axes."""
         sides = {axis: self._step(axis) for axis in axes}
         across = rows.transposed_axis(self.nest, self.along) if self.along is not None else None
-        for axis in sorted(reversed(axes), key=lambda axis: axis is not across):
+        for axis in reversed(moved_last(axes, across)):
             step, bound = sides[axis], ops.extent(axis).high
             room = max(1, points // prod(sides.values()))
             if axis is across:
@@ -146,7 +167,7 @@ class _VectorMapping(rows.RowMapping):
 
     def _within(self, boxes: Tiling, number: Expr, points: list[Point]) -> Iterator[list[Point]]:
         corner = boxes.corner(number)
-        axes = sorted(boxes.axes, key=lambda axis: axis is self.along)
+        axes = moved_last(boxes.axes, self.along)
         spans = [(a, corner[a], ops.minimum(corner[a] + boxes.tile[a], ops.extent(a))) for a in axes]
         return self._loops(spans, points)
 

@@ -15,7 +15,7 @@ from ricci.targets.dialect import Dialect
 from ricci.targets.legalize import legalize
 
 Handle: TypeAlias = Any  # of device memory: an address, where the device has addresses
-# Takes the kernel's buffers and numbers, and a queue: a stream, or a function that gives the number of threads.
+# Takes the kernel's buffers and numbers, and a queue: a stream, or a function that counts threads.
 Launcher: TypeAlias = Callable[[Sequence[Any], Any], None]
 
 

@@ -176,7 +176,8 @@ class _Printer:
             match step:
                 case kernel.Let(symbol, value):
                     qualifier = "const " * (symbol.op is Prim.VALUE)
-                    yield f"{indent}{qualifier}{dialect.type(symbol.dtype, symbol.lanes)} {text(symbol)} = {text(value)};"
+                    spelled = dialect.type(symbol.dtype, symbol.lanes)
+                    yield f"{indent}{qualifier}{spelled} {text(symbol)} = {text(value)};"
                 case kernel.Assign(registers, values):
                     yield from (f"{indent}{text(r)} = {text(v)};" for r, v in zip(registers, values))
                 case kernel.Store(buffer, offset, value, mask):
@@ -188,8 +189,8 @@ class _Printer:
                 case kernel.For(counter, start, stop, _, unroll):
                     if unroll > 1:
                         yield indent + dialect.unroll(unroll)
-                    i = text(counter)
-                    yield f"{indent}for ({dialect.type(counter.dtype)} {i} = {text(start)}; {i} < {text(stop)}; ++{i}) {{"
+                    i, spelled = text(counter), dialect.type(counter.dtype)
+                    yield f"{indent}for ({spelled} {i} = {text(start)}; {i} < {text(stop)}; ++{i}) {{"
                 case kernel.If(condition):
                     yield f"{indent}if ({text(condition)}) {{"
                 case kernel.Barrier():

@@ -75,7 +75,8 @@ class ThreadDialect(Dialect):
         attempt = swap.spelling.format(
             f"({space}{word_type}*)address", "expected", reinterpret(f"({updated})", dtype, word)
         )
-        definition = f"""{self.function_prefix}void {name}({space}{value_type}* address, {value_type} value) {{
+        definition = f"""\
+{self.function_prefix}void {name}({space}{value_type}* address, {value_type} value) {{
   {word_type} seen = 0, expected;
   do {{
     expected = seen;

@@ -26,11 +26,13 @@ _HEADER = [
     "#define INLINE static inline __attribute__((always_inline))",
 ]
 _OPERAND_TYPES = (*SIGNED.values(), *UNSIGNED.values(), FLOAT32, FLOAT64)
-# These have vector polynomials, which scalars use too, so that an element's result does not depend on its place.
+# Scalars use the vectors' polynomials too, so that an element's result does not depend on its place.
 _POLYNOMIALS = frozenset(
     {Prim.EXP, Prim.EXP2, Prim.EXPM1, Prim.LOG, Prim.LOG2, Prim.LOG1P, Prim.TANH, Prim.ERF}
 )
-_RUN_TASKS = """
+_RUN_TASKS = """\
+typedef union {{ void* pointer; int32_t int32; int64_t int64; float float32; double float64; }} slot;
+INLINE void run(const slot* a, char* scratch, int64_t block) {{ task({arguments}); }}
 #ifdef _OPENMP
 int omp_get_thread_num(void);
 #endif
@@ -110,10 +112,8 @@ class C(Dialect):
                 return helper(f"splat_{'mask' if minus else ''}{spelled}", spelled, [self.type(dtype)], body)
             case Prim.SWAP_LANES:
                 order = ", ".join(str(lane ^ expr.attr) for lane in range(lanes))
-                return Instruction(
-                    f"SHUFFLE({self.type(SIGNED[4 * 8 if minus else dtype.bits], lanes)}, {{0}}, {{0}}, {order})",
-                    (_SHUFFLE,),
-                )
+                indices = self.type(dtype if minus else SIGNED[dtype.bits], lanes)
+                return Instruction(f"SHUFFLE({indices}, {{0}}, {{0}}, {order})", (_SHUFFLE,))
             case Prim.LOAD_RUN:
                 return self._load(expr, spelled)
             case Prim.WHERE:
@@ -137,7 +137,8 @@ class C(Dialect):
         if expr.args[0].lanes == 1:
             return Instruction("({0} ? {1} : {2})")
         bits = self.type(SIGNED[expr.dtype.bits], expr.lanes)
-        body = f"{bits} m = __builtin_convertvector(a, {bits}); return ({spelled})((({bits})b & m) | (({bits})c & ~m));"
+        body = f"{bits} m = __builtin_convertvector(a, {bits}); "
+        body += f"return ({spelled})((({bits})b & m) | (({bits})c & ~m));"
         return helper(f"where_{spelled}", spelled, [self.type(BOOL, expr.lanes), spelled, spelled], body)
 
     def _any(self, lanes: int) -> Instruction:
@@ -149,7 +150,8 @@ class C(Dialect):
         some, mask = self._any(lanes), self.type(BOOL, lanes)
         whole, each = f"if (!{some.spelling.format('~b')})", f"for (int i = 0; i < {lanes}; ++i) if (b[i])"
         load, store = instructions.masked_moves(self.architecture, spelled, value.dtype.size, lanes) or (
-            f"{whole} return *(const unaligned_{spelled}*)a; {spelled} r = {{0}}; {each} r[i] = a[i]; return r;",
+            f"{whole} return *(const unaligned_{spelled}*)a; "
+            f"{spelled} r = {{0}}; {each} r[i] = a[i]; return r;",
             f"{each} a[i] = c[i];",
         )
         if is_store:  # a masked store is slow on some processors, so whole vectors avoid it
@@ -200,9 +202,9 @@ class C(Dialect):
             f"\n__attribute__((noinline)) static void task({', '.join([*parameters, 'int64_t block'])}) {{",
             *body,
             "}\n",
-            "typedef union { void* pointer; int32_t int32; int64_t int64; float float32; double float64; } slot;",
-            f"INLINE void run(const slot* a, char* scratch, int64_t block) {{ task({', '.join([*arguments, 'block'])}); }}",
-            _RUN_TASKS.format(entry=ENTRY, count=count, scratch=offsets[-1]),
+            _RUN_TASKS.format(
+                entry=ENTRY, count=count, scratch=offsets[-1], arguments=", ".join([*arguments, "block"])
+            ),
         ]
 
 

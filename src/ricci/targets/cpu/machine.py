@@ -1,5 +1,6 @@
 """Instruction sets, and what the host has."""
 
+import importlib
 import os
 import platform
 from dataclasses import dataclass
@@ -41,7 +42,7 @@ def supported() -> tuple[Architecture, ...]:
     if machine not in ("x86_64", "amd64"):
         return (PORTABLE,)
     # NumPy has asked both the processor and the operating system, on every platform.
-    from numpy._core._multiarray_umath import __cpu_features__ as present
+    present = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
 
     def has(feature: str) -> bool:
         return bool(present.get("FMA3" if feature == "fma" else feature.upper().replace(".", "")))

@@ -96,7 +96,8 @@ class Cuda(ThreadDialect):
         resident = f", {printed.resident_blocks}" * (printed.resident_blocks > 1)
         return [
             *definitions,
-            f'extern "C" __global__ void __launch_bounds__({printed.threads}{resident}) {ENTRY}({", ".join(parameters)}) {{',
+            f'extern "C" __global__ void __launch_bounds__({printed.threads}{resident})',
+            f"{ENTRY}({', '.join(parameters)}) {{",
             *(f"  __shared__ __align__(16) {self.element(b)} {b.name}[{b.count}];" for b in printed.shared),
             *body,
             "}",

@@ -5,6 +5,7 @@ import struct
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
@@ -18,6 +19,8 @@ from ricci.targets.dialect import ENTRY
 
 _MOST_BLOCKS = 2**31 - 1
 _MAPPED_PAGE = 4096
+# CUlaunchConfig: grid, block, shared bytes, stream, attributes and their number.
+_CONFIGURATION, _STREAM_OFFSET = struct.Struct("<7I4xQQI4x"), 32
 
 
 def _open_driver() -> Any:
@@ -82,7 +85,7 @@ class CudaDevice(Accelerator):
 
     @contextmanager
     def _current(self) -> Iterator[Any]:
-        """Enters the context. Loading and allocating touch no stream, so they may go on while one is captured."""
+        """Enters the context. Loading and allocating may go on while a stream is captured."""
         driver = self.driver
         if self._context is None:
             self._context = _checked(driver.cuDevicePrimaryCtxRetain(self.handle), "opening a context")
@@ -105,29 +108,33 @@ class CudaDevice(Accelerator):
     def launcher(self, entry: Entry, blocks: int) -> Launcher:
         if blocks > _MOST_BLOCKS:
             raise LimitError(f"the kernel needs {blocks:,} blocks, and a CUDA grid holds {_MOST_BLOCKS:,}")
-        function, threads, start = self.load(entry), entry.threads, self.driver.cuLaunchKernel
-        count, fill, lock = (
-            entry.buffers + len(entry.numbers),
-            struct.Struct(entry.slots).pack_into,
-            threading.Lock(),
-        )
-        # The arguments, then the table of pointers to them that the driver reads.
-        memory = (ctypes.c_uint64 * (2 * count))()
-        memory[count:] = [ctypes.addressof(memory) + 8 * i for i in range(count)]
-        table = ctypes.addressof(memory) + 8 * count
+        function, count = ctypes.c_void_p(int(self.load(entry))), entry.buffers + len(entry.numbers)
+        # A CUlaunchConfig, the arguments, and the table of pointers to them that the driver reads.
+        memory = ctypes.create_string_buffer(_CONFIGURATION.size + 16 * count)
+        _CONFIGURATION.pack_into(memory, 0, blocks, 1, 1, entry.threads, 1, 1, 0, 0, 0, 0)
+        first = ctypes.addressof(memory) + _CONFIGURATION.size
+        table = (ctypes.c_uint64 * count).from_address(first + 8 * count)
+        table[:] = list(range(first, first + 8 * count, 8))
+        fill, start, lock = struct.Struct(f"<Q16x{entry.slots[1:]}").pack_into, self._start, threading.Lock()
 
         def launch(arguments: Sequence[Any], stream: int) -> None:
             with lock:
-                fill(memory, 0, *arguments)
-                if start(function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0)[0]:
-                    # Most likely this thread has another context, or none. Asking first would slow every call.
-                    with self._current():
-                        _checked(
-                            start(function, blocks, 1, 1, threads, 1, 1, 0, stream, table, 0),
-                            "launching a kernel",
-                        )
+                fill(memory, _STREAM_OFFSET, stream, *arguments)
+                if start(memory, function, table, None):
+                    # Most likely this thread has another context, or none. Asking first slows every call.
+                    with self._current() as driver:
+                        status = driver.CUresult(start(memory, function, table, None))
+                    _checked((status,), "launching a kernel")
 
         return launch
+
+    @cached_property
+    def _start(self) -> Any:
+        """cuLaunchKernelEx itself: the bindings' wrapper takes microseconds to convert its arguments."""
+        address = _checked(self.driver.cuGetProcAddress(b"cuLaunchKernelEx", 12000, 0), "opening the driver")
+        start = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+        start.argtypes = None  # type: ignore[assignment]
+        return start
 
     def allocate(self, size: int) -> Handle:
         with self._current() as driver:

@@ -4,7 +4,7 @@ A name lives as long as its scope. This is also what keeps a row in registers be
 reads a register or writable memory is named afresh for each step.
 """
 
-from collections import Counter
+from collections import ChainMap, Counter
 from collections.abc import Iterable
 from dataclasses import replace
 from itertools import count
@@ -12,6 +12,8 @@ from itertools import count
 from ricci.ir import kernel, ops
 from ricci.ir.expr import Expr, node, walk
 from ricci.ir.prims import Prim
+
+Names = dict[Expr, Expr]
 
 _DEEPEST_INLINE = 4
 _LOADS = (Prim.LOAD, Prim.LOAD_RUN)
@@ -41,11 +43,13 @@ class _Naming:
         out.append(kernel.Let(symbol, value))
         return symbol
 
-    def _values(self, roots: Iterable[Expr], names: dict[Expr, Expr], out: list[kernel.Step]) -> list[Expr]:
-        roots = list(roots)
-        local: dict[Expr, Expr] = {}
+    def _values(
+        self, roots: Iterable[Expr], names: Names, out: list[kernel.Step], local: Names | None = None
+    ) -> list[Expr]:
+        """`local` holds what is known for the current step only."""
+        roots, local = list(roots), {} if local is None else local
         depth: dict[Expr, int] = {}
-        for expr in walk(roots, names):
+        for expr in walk(roots, ChainMap(local, names) if local else names):
             args = tuple([local[arg] if arg in local else names[arg] for arg in expr.args])
             new = node(expr.op, expr.dtype, args, expr.attr, expr.lanes) if args else expr
             depth[new] = 1 + max([depth.get(arg, 0) for arg in args], default=-1)
@@ -57,7 +61,7 @@ class _Naming:
             local[expr] = new
         return [local[root] if root in local else names[root] for root in roots]
 
-    def _hoist(self, loop: kernel.For, names: dict[Expr, Expr], out: list[kernel.Step]) -> None:
+    def _hoist(self, loop: kernel.For, names: Names, out: list[kernel.Step]) -> None:
         inner = {loop.counter, *(step.symbol for step in loop.body if isinstance(step, kernel.Let))}
         always_runs = loop.start.high < loop.stop.low
 
@@ -76,21 +80,29 @@ class _Naming:
                 (value,) = self._values([expr], names, out)
                 names[expr] = self._let(value, out) if value.args else value
 
-    def body(self, body: kernel.Body, names: dict[Expr, Expr]) -> kernel.Body:
+    def body(self, body: kernel.Body, names: Names) -> kernel.Body:
         out: list[kernel.Step] = []
         for step in body:
             if isinstance(step, kernel.For):
                 self._hoist(step, names, out)
-            values = self._values(kernel.operands(step), names, out)
-            if isinstance(step, kernel.Assign) and _interferes(step.registers, values):
-                values = [self._let(value, out) for value in values]
-            step = kernel.with_operands(step, values)
+            if isinstance(step, kernel.Assign):
+                self._assign(step, names, out)
+                continue
+            step = kernel.with_operands(step, self._values(kernel.operands(step), names, out))
             if isinstance(step, kernel.For | kernel.If):
                 step = replace(step, body=self.body(step.body, dict(names)))
             out.append(step)
         return tuple(out)
 
-
-def _interferes(registers: tuple[Expr, ...], values: list[Expr]) -> bool:
-    """Whether setting the registers one by one would change a later value."""
-    return any(not value.free.isdisjoint(registers[:i]) for i, value in enumerate(values))
+    def _assign(self, step: kernel.Assign, names: Names, out: list[kernel.Step]) -> None:
+        """Sets each register as soon as no later value reads it. That keeps few values alive."""
+        last_read = {symbol: i for i, value in enumerate(step.values) for symbol in value.free}
+        waiting: dict[int, list[kernel.Step]] = {}
+        local: Names = {}
+        for i, (register, original) in enumerate(zip(step.registers, step.values)):
+            (value,) = self._values([original], names, out, local)
+            moment = max(i, last_read.get(register, i))
+            value = value if moment == i else self._let(value, out)
+            out += [kernel.Assign((register,), (value,))] * (moment == i) + waiting.pop(i, [])
+            if moment > i:
+                waiting.setdefault(moment, []).append(kernel.Assign((register,), (value,)))

@@ -1,0 +1,1 @@
+"""Checks and times Ricci beside PyTorch. Run `python -m benchmarks --help`."""

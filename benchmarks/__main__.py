@@ -1,0 +1,77 @@
+"""Checks and times Ricci's operators beside eager PyTorch and torch.compile, in one run."""
+
+import argparse
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks.publish import Run, publish, speedup, tables
+
+
+def _machine(device: str) -> str:
+    import torch
+
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    name = model[1] if model else platform.machine()
+    return f"{name} ({vectors}), {threads} threads, PyTorch {torch.__version__}"
+
+
+def _run(options: argparse.Namespace, caches: str) -> Run:
+    for variable in ("RICCI_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
+        os.environ[variable] = os.path.join(caches, variable)
+    import torch
+
+    from benchmarks import measure
+    from benchmarks.operators import operators
+
+    device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
+    chosen = operators("tiny" if options.tiny else device)
+    if options.operators:
+        if unknown := set(options.operators) - {o.name for o in chosen} - {o.family for o in chosen}:
+            sys.exit(f"no such operator or family: {', '.join(sorted(unknown))}")
+        chosen = [o for o in chosen if o.name in options.operators or o.family in options.operators]
+    measure.start_up(device, options.peers)
+    rows = []
+    for operator in chosen:
+        rows.append(measure.measure(operator, device, options.peers))
+        progress = f"{speedup(rows[-1]):6.2f}x, error {rows[-1]['error']:.2f} of the allowed"
+        print(f"{operator.name:18}{progress}", file=sys.stderr)
+    return {
+        "device": device,
+        "machine": _machine(device),
+        "operators": rows,
+        "call": measure.call_costs(device),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("operators", nargs="*", help="operators or families; all by default")
+    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is one")
+    peers = ["eager", "compile", "max-autotune"]
+    parser.add_argument("--peers", nargs="+", choices=peers, default=peers[:2])
+    parser.add_argument("--tiny", action="store_true", help="tiny sizes, to try the benchmark itself")
+    parser.add_argument("--save", type=Path, metavar="FILE", help="write the results as JSON")
+    parser.add_argument("--load", type=Path, metavar="FILE", help="use saved results, and measure nothing")
+    parser.add_argument("--publish", action="store_true", help="rewrite the table and chart in docs/")
+    options = parser.parse_args()
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
+        run = json.loads(options.load.read_text()) if options.load else _run(options, caches)
+    print(tables(run))
+    if options.save:
+        options.save.write_text(json.dumps(run, indent=1))
+    if wrong := [row["name"] for row in run["operators"] if row["error"] > 1]:
+        sys.exit(f"wrong results: {', '.join(wrong)}")
+    if options.publish:
+        publish(run)
+
+
+main()

@@ -1,0 +1,117 @@
+"""Checks one operator, then times it beside its peers."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import torch
+
+import ricci
+from benchmarks.operators import Operator
+
+PEERS: dict[str, Callable[[Any], Any]] = {
+    "eager": lambda function: function,
+    "compile": lambda function: torch.compile(function, dynamic=False),
+    "max-autotune": lambda function: torch.compile(
+        function, dynamic=False, mode="max-autotune-no-cudagraphs"
+    ),
+}
+_FLUSH_BYTES = 256 << 20  # several times the L2 cache
+_ROUNDS = 7
+_SECONDS_A_TURN = {"cpu": 0.06, "cuda": 0.01}
+
+
+def _wait(device: str) -> None:
+    if device == "cuda":
+        torch.cuda.synchronize()
+
+
+def error_share(operator: Operator, inputs: list[torch.Tensor], result: torch.Tensor) -> float:
+    """The result's largest error as a share of what is allowed. Integers must be exact."""
+    eager = operator.torch_fn(*inputs)
+    if (result.shape, result.dtype) != (eager.shape, eager.dtype):
+        return math.inf
+    if not result.is_floating_point():
+        return 0.0 if torch.equal(result, eager) else math.inf
+    exact = operator.torch_fn(*(x.double() if x.is_floating_point() else x for x in inputs)).double()
+    ulp = torch.finfo(result.dtype).eps * 2.0 ** math.floor(math.log2(exact.abs().max().item()))
+    allowed = 2 * (eager - exact).abs().max().item() + (4 if result.element_size() < 4 else 16) * ulp
+    error = (result - exact).abs().max().item()
+    return math.inf if math.isnan(error) else error / allowed
+
+
+def _sample_on_host(call: Callable[[], Any], count: int) -> list[float]:
+    times = []
+    for _ in range(count):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return times
+
+
+def _sample_on_gpu(call: Callable[[], Any], count: int) -> list[float]:
+    flush = torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+    for start, stop in events:
+        # Twice, so that the host stays ahead of the device even for a peer with a slow call.
+        flush.zero_().zero_()
+        start.record()
+        call()
+        stop.record()
+    torch.cuda.synchronize()
+    return [start.elapsed_time(stop) / 1e3 for start, stop in events]
+
+
+def median_times(calls: dict[str, Callable[[], Any]], device: str) -> dict[str, float]:
+    """The sides take turns, since a machine's speed drifts."""
+    sample = _sample_on_gpu if device == "cuda" else _sample_on_host
+    turn = _SECONDS_A_TURN[device]
+    counts = {side: max(1, min(50, round(turn / min(sample(call, 2))))) for side, call in calls.items()}
+    times: dict[str, list[float]] = {side: [] for side in calls}
+    for _ in range(_ROUNDS):
+        for side, call in calls.items():
+            times[side] += sample(call, counts[side])
+    return {side: statistics.median(samples) for side, samples in times.items()}
+
+
+def measure(operator: Operator, device: str, peers: list[str]) -> dict[str, Any]:
+    inputs = operator.draw(device)
+    makers = {"ricci": lambda: ricci.op(operator.ir, operator.specs())}
+    makers |= {peer: partial(PEERS[peer], operator.torch_fn) for peer in peers}
+    calls, first = {}, {}
+    for side, make in makers.items():
+        _wait(device)
+        start = time.perf_counter()
+        calls[side] = partial(make(), *inputs)
+        calls[side]()
+        _wait(device)
+        first[side] = time.perf_counter() - start
+    error = error_share(operator, inputs, calls["ricci"]())
+    times = median_times(calls, device)
+    return {"name": operator.name, "family": operator.family, "error": error, "times": times, "first": first}
+
+
+def start_up(device: str, peers: list[str]) -> None:
+    """Pays each side's one-off costs, on an operator that is not measured."""
+    x = torch.ones(3, 5, device=device)
+    ricci.op("y[N] +=! cos(x[N, C])")(x)
+    for peer in peers:
+        PEERS[peer](lambda x: x.cos().sum(1))(x)
+
+
+def call_costs(device: str) -> dict[str, float]:
+    """Seconds for one call on a tiny tensor."""
+    a, b = torch.ones(8, device=device), torch.ones(8, device=device)
+    calls = {"ricci": ricci.op("c[N] = a[N] + b[N]"), "eager": torch.add}
+    times: dict[str, list[float]] = {side: [] for side in calls}
+    for _ in range(30):
+        for side, call in calls.items():
+            start = time.perf_counter()
+            for _ in range(500):
+                call(a, b)
+            _wait(device)
+            times[side].append((time.perf_counter() - start) / 500)
+    return {side: statistics.median(samples) for side, samples in times.items()}
