@@ -15,7 +15,7 @@ _DIGEST_BYTES = 32
 
 def directory() -> Path:
     if chosen := os.environ.get("RICCI_CACHE_DIR"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))
     home = Path(os.path.expanduser("~"))
     if sys.platform == "win32":
         return Path(os.environ.get("LOCALAPPDATA") or home) / "ricci" / "Cache"

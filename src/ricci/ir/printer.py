@@ -65,6 +65,11 @@ def show_tensor(tensor: Tensor) -> str:
     return f"{tensor.name}: {tensor.dtype}[{show(*tensor.shape)}]"
 
 
+def show_signature(tensor: Tensor) -> str:
+    """As a declaration would put it."""
+    return f"{tensor.name}={tensor.dtype}[{', '.join(map(str, tensor.shape))}]"
+
+
 def show_axes(axes: Iterable[Expr]) -> str:
     return ", ".join(f"{axis} in {ops.extent(axis)}" for axis in axes)
 

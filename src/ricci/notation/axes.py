@@ -28,7 +28,8 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
             raise source.error(
                 node, "an extent must follow from sizes alone", "Use numbers, sizes and `x.size(0)`."
             )
-        fault = source.fault(ArgumentError, node, f"the extent of `{name}` would be ", extent)
+        cure = "An extent is at least 0: pass larger tensors, or bound it with `max(..., 0)`."
+        fault = source.fault(ArgumentError, node, f"the extent of `{name}` would be ", extent, cure=cure)
         translator.ranges.require(extent >= 0, fault)
         if extent.low > LARGEST_SIZE:
             raise source.error(node, f"the extent of `{name}` is above the limit of 2**40", kind=LimitError)

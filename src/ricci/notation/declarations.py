@@ -68,9 +68,11 @@ def parse_declaration(text: str, constants: Mapping[str, float]) -> Declaration:
         raise source.error(Span(*found.span(1)), f"`{found[1]}` would be an axis", cure)
     dtype = dtype_named(source, Span(*found.span(2)), found[2])
     if found[3] is None:
+        if dtype.is_float and dtype.bits == 8:
+            raise source.error(Span(*found.span(2)), f"a scalar cannot be {dtype}", "Use a wider type.")
         return Declaration(found[1], dtype, None)
     shape, at = [], found.start(3)
-    for part in found[3].strip().removesuffix(",") and found[3].rstrip().removesuffix(",").split(","):
+    for part in found[3].rstrip().removesuffix(",").split(",") if found[3].strip() else ():
         shape.append(_dimension(source, Span(at, at + len(part)), constants))
         at += len(part) + 1
     if len(shape) > HIGHEST_RANK:
@@ -84,7 +86,7 @@ def _dimension(source: Source, span: Span, constants: Mapping[str, float]) -> Di
         raise source.error(span, "this is not a size", "Write `128`, `N` or `N:4096`.")
     name, digits = found[1], found[2] or found[3]
     size = int(digits.replace("_", "")) if digits else None
-    if name in constants:
+    if name is not None and name in constants:
         if not isinstance(constants[name], int) or constants[name] < 0:
             raise source.error(span, f"the constant `{name}` is {constants[name]}, which is no size")
         name, size = None, int(constants[name])

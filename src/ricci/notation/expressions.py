@@ -2,7 +2,6 @@
 
 import ast
 import math
-import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -121,7 +120,8 @@ class Translator:
                 raise Refusal("`and`, `or` and `not` are not part of the notation", "Use `&`, `|` and `~`.")
             case ast.Slice():
                 raise Refusal("there are no slices", "Index with an axis, and bound it: `where N in 8`.")
-        raise Refusal(f"`{self.source.quote(node)[:40]}` is not an expression of the notation")
+        cure = "Build it from numbers, axes, scalars, reads such as `x[N]`, operators and functions."
+        raise Refusal(f"`{self.source.quote(node)[:40]}` is not an expression of the notation", cure)
 
     def _name(self, name: str) -> Value:
         if name in self.axes and not self._in_extent:
@@ -138,8 +138,8 @@ class Translator:
             raise self.source.error(read, "only a tensor's name takes a subscript", "Write `x[N, M]`.")
         tensor, count = self.scope.tensors[name_of(read)], len(subscripts(read))
         if count != len(tensor.shape):
-            shape = ", ".join(map(str, tensor.shape))
-            problem = f"`{name_of(read)}` has rank {len(tensor.shape)}, with shape [{shape}], but {count} subscripts"
+            name, shape = name_of(read), ", ".join(map(self.ranges.spell, tensor.shape))
+            problem = f"`{name}` has rank {len(tensor.shape)}, with shape [{shape}], but {count} subscripts"
             raise self.source.error(read, problem, "Give it one subscript for each dimension.", ArgumentError)
         return tensor
 
@@ -158,7 +158,7 @@ class Translator:
     def _read(self, read: ast.Subscript, indices: Sequence[Expr]) -> Value:
         dtype = self.scope.type_of(name_of(read))
         expr = ops.cast(self.tensor(read).read(indices), dtype.computed)
-        return Value(expr, FLOAT32 if dtype.is_float and dtype.bits == 8 else dtype)
+        return Value(expr, _as_read(dtype))
 
     def _binary(self, node: ast.BinOp, a: Value, b: Value) -> Value:
         match node.op:
@@ -177,13 +177,15 @@ class Translator:
     def _division(self, node: ast.BinOp, a: Value, b: Value) -> Value:
         if isinstance(node.op, ast.Div) and not self._in_subscript:
             cure = "Write `//` if that is meant, or make one side a float."
-            warnings.warn(
-                "`/` between two integers rounds down" + self.source.excerpt(node, cure), stacklevel=2
-            )
+            self.source.warn(node, "`/` between two integers rounds down", cure)
         operands = values.meet([a, b])
         dividend, divisor = operands.exprs
         if not operands.dtype.is_float:
-            fault = self.source.fault(DivisionError, node, f"`{self.source.quote(node)}` divides by zero")
+            problem, cure = (
+                f"`{self.source.quote(node)}` divides by zero",
+                "Guard it: `(a // b).when(b != 0, 0)`.",
+            )
+            fault = self.source.fault(DivisionError, node, problem, cure=cure)
             divisor = self.ranges.checked(divisor, ops.unequal(divisor, 0), fault)
         op = Prim.MOD if isinstance(node.op, ast.Mod) else Prim.FLOORDIV
         return operands.result(ops.apply(op, dividend, divisor))
@@ -293,9 +295,9 @@ class Translator:
                 return values.exact(shape[which.attr])
         if method in _METHODS:
             raise Refusal(f"`.{method}` is not used like this", f"Write ``{_METHODS[method]}``.")
-        cure = f"Write `{method}(a)`." if method in FUNCTIONS else f"The methods are {' '.join(_METHODS)}."
+        cure = nearest(method, _METHODS, f"The methods are {' '.join(_METHODS)}.")
         raise Refusal(
-            f"`.{method}` is not a method", cure if method in FUNCTIONS else nearest(method, _METHODS, cure)
+            f"`.{method}` is not a method", f"Write `{method}(a)`." if method in FUNCTIONS else cure
         )
 
     def _word(self, node: ast.expr) -> str:
@@ -307,18 +309,21 @@ class Translator:
     def _dtype(self, node: ast.expr) -> DType:
         match node:
             case ast.Call(func=ast.Attribute(value=subject, attr="dtype"), args=[]):
-                dtype = self._type_of(subject)
-            case _:
-                dtype = dtype_named(self.source, span_of(node), self._word(node))
+                return self._type_of(subject)
+        dtype = dtype_named(self.source, span_of(node), self._word(node))
         if dtype.is_float and dtype.bits == 8:
             raise self.source.error(node, f"{dtype} is for inputs only", "Use a wider type.")
         return dtype
 
     def _type_of(self, node: ast.expr) -> DType:
         if isinstance(node, ast.Name) and node.id in self.scope.tensors:
-            return self.scope.type_of(node.id)
+            return _as_read(self.scope.type_of(node.id))
         with self.ranges.assuming(ops.FALSE):  # nothing is read
             return self.value(node).dtype
+
+
+def _as_read(dtype: DType) -> DType:
+    return FLOAT32 if dtype.is_float and dtype.bits == 8 else dtype
 
 
 def _listed(node: ast.expr) -> list[ast.expr]:

@@ -8,9 +8,10 @@ from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT64, INT8, INT32, INT64, UNSIGNED
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
-from ricci.notation.values import Refusal, Value, literal, meet
+from ricci.notation.values import Refusal, Value, common_type, literal, meet
 
 _LARGEST_UNROLLED_POWER = 4
+_CAST_IT = "Cast it: ``a.cast(`int32`)``."
 
 
 def arithmetic(op: Prim, *values: Value) -> Value:
@@ -19,7 +20,10 @@ def arithmetic(op: Prim, *values: Value) -> Value:
 
 
 def compare(op: Prim, a: Value, b: Value) -> Expr:
-    return ops.apply(op, *meet([a, b]).exprs)
+    dtype = common_type([a, b])
+    # A literal is rounded as the other operand was, or no float16 would equal 0.1.
+    sides = [side.cast(dtype) if side.weak and dtype.is_narrow else side for side in (a, b)]
+    return ops.apply(op, *meet(sides).exprs)
 
 
 def truth(value: Value) -> Expr:
@@ -42,7 +46,14 @@ def choose(condition: Expr, chosen: Value, other: Value) -> Value:
     return Value(ops.where(condition, *sides), operands.dtype)
 
 
+def _are_counting_literals(value: Value, count: Value) -> bool:
+    """Their power or shift is found exactly, so that one too large is refused instead of wrapping."""
+    return all(v.weak and v.is_exact and v.expr.is_const for v in (value, count)) and count.expr.attr >= 0
+
+
 def shift(op: Prim, value: Value, amount: Value) -> Value:
+    if op is Prim.SHL and _are_counting_literals(value, amount):
+        return literal(value.expr.attr << min(amount.expr.attr, 64))
     if value.dtype.kind == "uint" and value.dtype.bits > 8 and amount.dtype.is_integer:
         amount = amount.cast(value.dtype)  # so that the shift stays unsigned, as `unsigned_cast` asked
     if value.is_exact and amount.is_exact and amount.expr.is_const and 0 <= amount.expr.attr < 31:
@@ -55,13 +66,15 @@ def shift(op: Prim, value: Value, amount: Value) -> Value:
 def _bitwise(op: Prim, on_bools: Callable[..., Expr] | None, *values: Value) -> Value:
     operands = meet(values, bools=on_bools is not None, exactly=False)
     if operands.dtype.is_float:
-        raise Refusal(f"bit operations take integers, not {operands.dtype}", "Cast it: ``a.cast(`int32`)``.")
+        raise Refusal(f"bit operations take integers, not {operands.dtype}", _CAST_IT)
     if on_bools and operands.dtype is BOOL:
         return Value(on_bools(*operands.exprs), BOOL)
     return operands.result(ops.apply(op, *operands.exprs))
 
 
 def power(base: Value, exponent: Value) -> Value:
+    if _are_counting_literals(base, exponent):
+        return literal(base.expr.attr ** min(exponent.expr.attr, 64 + exponent.expr.attr % 2))
     known = exponent.expr.attr if exponent.expr.is_const else None
     floats = base.weak and exponent.weak and known is not None and known < 0
     unrolled = known in range(1, _LARGEST_UNROLLED_POWER + 1)
@@ -77,7 +90,7 @@ def power(base: Value, exponent: Value) -> Value:
 
 def unsigned(value: Value) -> Value:
     if not value.dtype.is_integer:
-        raise Refusal(f"`unsigned_cast` takes an integer, not {value.dtype}")
+        raise Refusal(f"`unsigned_cast` takes an integer, not {value.dtype}", _CAST_IT)
     return value.cast(UNSIGNED[value.dtype.bits])
 
 

@@ -1,6 +1,6 @@
 """Range analysis: settles each bound now, at the call, or in the kernel, whichever is earliest."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from math import prod
 
@@ -19,8 +19,8 @@ _MOST_POINTS_TRIED = 2**20
 class Ranges:
     """For one statement."""
 
-    def __init__(self, requirements: list[Requirement]) -> None:
-        self.requirements = requirements
+    def __init__(self, requirements: list[Requirement], spell: Callable[[Expr], str] = str) -> None:
+        self.requirements, self.spell = requirements, spell
         self.domain: list[Expr] = []
         self.guards: list[Expr] = []
         self.facts = [requirement.holds for requirement in requirements]
@@ -36,7 +36,7 @@ class Ranges:
     def require(self, holds: Expr, fault: Fault, unless: Expr = ops.FALSE) -> None:
         """A condition on sizes."""
         if unless | holds is ops.FALSE:
-            raise fault.exception(str)
+            raise fault.exception(self.spell)
         if not proves(unless | holds, self.facts):
             self.requirements.append(Requirement(unless | holds, fault))
             self.facts.append(holds)

@@ -1,13 +1,13 @@
 """A parsed program and what it takes: all that can be known before the types of its arguments."""
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from ricci.errors import NotationError
+from ricci.errors import LimitError, NotationError
 from ricci.notation import syntax
-from ricci.notation.declarations import Declaration, parse_declarations
+from ricci.notation.declarations import LARGEST_SIZE, Declaration, parse_declarations
 from ricci.notation.source import Source, nearest
 from ricci.notation.syntax import Assignment, is_axis_name
 
@@ -45,6 +45,9 @@ class Script:
         }
         if both := self.declared.keys() & self.constants:
             raise NotationError(f"`{min(both)}` is both an input and a constant")
+        for name in self.parameters:
+            if name in self.carried_sizes and self.parameters[name].role == "scalar":
+                raise NotationError(f"`{name}` is both a scalar and a size of a tensor. Remove the scalar.")
         self.defined: set[str] = set()
         for statement in self.statements:
             self._read_names(statement)
@@ -61,20 +64,23 @@ class Script:
             if extent.size:
                 if not isinstance(extent.value, ast.Constant) or type(extent.value.value) is not int:
                     raise self.source.error(extent.value, "a hint is a whole number", "Write `W in n:30`.")
+                if extent.value.value > LARGEST_SIZE:
+                    raise self.source.error(
+                        extent.value, "the hint is above the limit of 2**40", kind=LimitError
+                    )
                 self.hints.setdefault(extent.size.id, extent.value.value)
         name = statement.name
         if self.writes(statement):
             return
         if is_axis_name(name):
             raise self._capital_tensor(statement.left.value, name)
-        if name in self.defined or name in self.parameters or name in self.constants:
-            was = (
-                "defined already"
-                if name in self.defined
-                else "an input"
-                if name in self.declared
-                else "read before this"
-            )
+        taken: dict[str, Container[str]] = {
+            "defined already": self.defined,
+            "a constant": self.constants,
+            "an input": self.declared,
+            "read before this": self.parameters,
+        }
+        if was := next((what for what, names in taken.items() if name in names), None):
             cure = f"Give the result another name, or write into `{name}` with `=.` or `+=.`."
             raise self.source.error(statement.left.value, f"`{name}` is {was}", cure)
         self.defined.add(name)

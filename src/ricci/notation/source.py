@@ -2,8 +2,12 @@
 
 import ast
 import difflib
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import NamedTuple, TypeAlias
 
 from ricci.errors import Error, NotationError
@@ -49,6 +53,12 @@ class Source:
 
     def error(self, place: Place, problem: str, cure: str = "", kind: type[Error] = NotationError) -> Error:
         return kind(problem + self.excerpt(place, cure))
+
+    def warn(self, place: Place, problem: str, cure: str) -> None:
+        """The warning is charged to the code that called Ricci, however deep the expression is."""
+        frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
+        own = takewhile(lambda frame: frame.f_globals.get("__name__", "").startswith("ricci."), frames)
+        warnings.warn(problem + self.excerpt(place, cure), stacklevel=len(list(own)) + 1)
 
     def fault(self, kind: type[Error], place: Place, *problem: str | Expr, cure: str = "") -> Fault:
         return Fault(kind, (*problem, self.excerpt(place, cure)))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from ricci.errors import ArgumentError
 from ricci.ir import monoids, ops
 from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT64, DType, promote, smallest_int
-from ricci.ir.expr import Expr
+from ricci.ir.expr import Expr, substitute
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import (
     Map,
@@ -35,12 +35,22 @@ _PLAIN = {
 _SELECTING = {m.name: m for m in (monoids.ARGMAX, monoids.ARGMIN)}
 
 
-def elaborate(script: Script, tensors: Mapping[str, Tensor], numbers: Mapping[str, Value]) -> Program:
+def elaborate(
+    script: Script,
+    tensors: Mapping[str, Tensor],
+    numbers: Mapping[str, Value],
+    sizes: Mapping[Expr, int] | None = None,
+) -> Program:
+    """`sizes` serves only messages, which then show this call's numbers for the sizes that are variable."""
+
+    def spell(size: Expr) -> str:
+        return str(substitute(size, {symbol: ops.const(value) for symbol, value in (sizes or {}).items()}))
+
     scope = Scope(script.source, numbers, dict(tensors))
     requirements: list[Requirement] = []
     statements: list[Statement] = []
     for assignment in script.statements:
-        made = _Statement(script, assignment, Translator(scope, Ranges(requirements))).build()
+        made = _Statement(script, assignment, Translator(scope, Ranges(requirements, spell))).build()
         statements += [replace(statement, origins=(assignment.name,)) for statement in made]
         scope.tensors[assignment.name] = made[-1].results[0]
     outputs = tuple(scope.tensors[name] for name in script.outputs)
@@ -49,12 +59,8 @@ def elaborate(script: Script, tensors: Mapping[str, Tensor], numbers: Mapping[st
 
 class _Statement:
     def __init__(self, script: Script, assignment: Assignment, translator: Translator) -> None:
-        self.script, self.source, self.assignment, self.translator = (
-            script,
-            script.source,
-            assignment,
-            translator,
-        )
+        self.script, self.source = script, script.source
+        self.assignment, self.translator = assignment, translator
         self.name = assignment.name
         self.uses = bind_axes(script, assignment, translator)
         self.annotation: DType | None = None
@@ -113,19 +119,16 @@ class _Statement:
             term = self._term(node, kind)
         if kind in ("max", "min", *_SELECTING):
             problem = f"`{self.name}` is the {kind} of nothing: {', '.join(map(str, reduced))} has no points"
-            self.translator.ranges.require(
-                volume(reduced) > 0, self.source.fault(ArgumentError, node, problem)
-            )
+            fault = self.source.fault(ArgumentError, node, problem, cure="It needs at least one term.")
+            self.translator.ranges.require(volume(reduced) > 0, fault)
         dtype, working = self._reduction_types(kind, term.dtype)
         value = term.as_type(working)
         monoid: monoids.Monoid
         if kind in _PLAIN:
             monoid, terms = _PLAIN[kind], [value]
         elif kind in _SELECTING:
-            monoid, terms = (
-                _SELECTING[kind],
-                [value, ops.cast(position(reduced), smallest_int(0, volume(reduced).high))],
-            )
+            place = ops.cast(position(reduced), smallest_int(0, volume(reduced).high))
+            monoid, terms = _SELECTING[kind], [value, place]
         else:
             monoid, terms = monoids.EXP_SUM, [value, ops.const(1, value.dtype)]
         terms[0] = monoid.masked(tuple(terms), guard)[0]
@@ -161,7 +164,9 @@ class _Statement:
                 self.assignment.dtype, f"`{self.name}` has a type already", "Remove this one."
             )
         if target.dtype.is_float and target.dtype.bits == 8:
-            raise self.source.error(left, f"a tensor of {target.dtype} cannot be written")
+            raise self.source.error(
+                left, f"a tensor of {target.dtype} cannot be written", "Use a wider type."
+            )
         with translator.guarded(self.assignment.right) as (node, guard):
             indices = translator.checked_indices(left)
             value = translator.value(node)

@@ -157,7 +157,7 @@ class _Parser:
             cure = f"The assignments are {' '.join(known)}"
             raise self.source.error(operator_span, f"`{operator}{suffix}` is not an assignment", cure)
         rest = Span(assignment.end(), span.stop)
-        right, *clauses = self._split(rest, list(self._outside_brackets(r"\bwhere\b(?! *\()", rest)))
+        right, *clauses = self._split(rest, list(self._outside_brackets(r"\bwhere\b(?! *[(\[.])", rest)))
         parts = [part for c in clauses for part in self._split(c, list(self._outside_brackets(",", c)))]
         left = self._expression(Span(target.start(1), assignment.start()))
         if not isinstance(left, ast.Subscript) or not name_of(left):

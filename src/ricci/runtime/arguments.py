@@ -2,15 +2,16 @@
 
 import numbers
 from collections.abc import Mapping, Sequence
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 
 from ricci.errors import ArgumentError, ArgumentTypeError
-from ricci.ir.dtypes import INT64, DType
+from ricci.ir.dtypes import INT64
 from ricci.notation.script import Parameter, Script
 from ricci.notation.source import nearest
-from ricci.runtime.arrays import HOST, NUMPY, Layout, Library, Place, adopt, is_array, library_of
+from ricci.runtime.arrays import HOST, NUMPY, Layout, Library, Memory, Place, adopt, is_array, library_of
 
 
 def in_order(script: Script, positional: Sequence[Any], by_name: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -37,7 +38,7 @@ def missing(script: Script, parameter: Parameter, cure: str) -> Exception:
 
 
 def as_number(name: str, value: Any) -> int | float:
-    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+    if isinstance(value, np.generic | np.ndarray) and value.ndim == 0 and value.dtype.kind not in "mM":
         value = value.item()
     if not isinstance(value, numbers.Real):
         cure = f" To pass an array, index it: `{name}[]` or `{name}[N]`." * is_array(value)
@@ -61,14 +62,14 @@ class Arguments:
         self.adopted: dict[int, Any] = {}  # by position: the caller's memory
         self.layouts: dict[int, Layout] = {}
         for position, (parameter, value) in enumerate(zip(script.parameters.values(), given)):
+            name = parameter.name
             if parameter.role == "tensor":
-                self.adopted[position] = adopt(parameter.name, value)
-                self.values.append(
-                    library_of(self.adopted[position]).plain(parameter.name, self.adopted[position])
-                )
-                self.layouts[position] = library_of(self.values[-1]).layout(parameter.name, self.values[-1])
+                self.adopted[position] = array = adopt(name, value, written=name in script.written)
+                self.values.append(plain := library_of(array).plain(name, array))
+                self.layouts[position] = library_of(plain).layout(name, plain)
             else:
-                self.values.append(as_number(parameter.name, value))
+                self.values.append(as_number(name, value))
+        self.tracked = [p for p, array in self.adopted.items() if library_of(array).wants_gradient(array)]
         self.written = [self.names.index(name) for name in sorted(script.written)]
         self.libraries = [library_of(self.values[position]) for position in self.layouts]
         self.library: Library = next((library for library in self.libraries if library is not NUMPY), NUMPY)
@@ -88,34 +89,38 @@ class Arguments:
         }
         return [layouts.get(position, value) for position, value in enumerate(self.values)]
 
-    def _overlapping(self, array: Any, layout: Layout) -> list[int]:
-        span, found = layout.span(library_of(array).address(array)), []
-        for position, other in self.layouts.items():
-            other_span = other.span(library_of(self.values[position]).address(self.values[position]))
-            if max(span.start, other_span.start) < min(span.stop, other_span.stop):
-                found.append(position)
-        return found
+    @property
+    def need_nothing(self) -> bool:
+        """Whether arguments like these can go straight to the kernels."""
+        unchanged = all(value is given for value, given in zip(self.values, self.given))
+        return unchanged and not self.written and not self.tracked
+
+    def _memory(self, position: int) -> Memory:
+        value = self.values[position]
+        return Memory(library_of(value).address(value), self.layouts[position])
+
+    def near(self, memory: Memory) -> list[int]:
+        """The positions of the arrays that may share some of this memory."""
+        return [position for position in self.layouts if self._memory(position).is_near(memory)]
 
     def separate_written(self) -> None:
         """Copies whatever shares memory with an input that is written, so that reads see the old values."""
+        for a, b in combinations(self.written, 2):
+            if self._memory(a).shares_elements(self._memory(b)):
+                raise ArgumentError(
+                    f"`{self.names[a]}` and `{self.names[b]}` are both written, but share memory"
+                )
         for position in self.written:
-            name, array, layout = self.names[position], self.adopted[position], self.layouts[position]
-            library_of(array).check_writable(name, array)
-            if layout.overlaps_itself:
+            if self.layouts[position].overlaps_itself:
+                name = self.names[position]
                 raise ArgumentError(
                     f"`{name}` is written, but some of its elements share memory. Pass a copy."
                 )
-            for other in self._overlapping(self.values[position], layout):
-                if other != position:
-                    library = library_of(self.values[other])
-                    if other in self.written and library.address(self.values[other]) == library.address(
-                        array
-                    ):
-                        raise ArgumentError(
-                            f"`{name}` and `{self.names[other]}` are both written, but share memory"
-                        )
-                    self.values[other] = library.copy(self.values[other])
-                    self.layouts[other] = library.layout(self.names[other], self.values[other])
+        for position in self.written:
+            for other in set(self.near(self._memory(position))) - {position}:
+                library = library_of(self.values[other])
+                self.values[other] = library.copy(self.values[other])
+                self.layouts[other] = library.layout(self.names[other], self.values[other])
 
     def publish_writes(self) -> None:
         for position in self.written:
@@ -123,21 +128,3 @@ class Arguments:
             if library.address(self.values[position]) != library.address(array):
                 library.assign(array, self.values[position])
             library.mark_changed(array)
-
-    def takes_result(self, label: str, out: Any, dtype: DType, shape: tuple[int, ...]) -> bool:
-        """Checks an `out=` array. Returns whether a kernel may write straight into it."""
-        library = library_of(out)
-        library.check_writable(label, out)
-        plain = library.plain(label, out)
-        layout = library.layout(label, plain)
-        problem = f"`{label}` is {layout.dtype}{list(layout.shape)}, but the result is {dtype}{list(shape)}"
-        if layout.dtype is not dtype:
-            raise ArgumentTypeError(problem)
-        if layout.shape != shape:
-            raise ArgumentError(problem)
-        if layout.place != self.place:
-            raise ArgumentError(f"`{label}` is on {layout.place}, but the arguments are on {self.place}")
-        if layout.overlaps_itself:
-            raise ArgumentError(f"some elements of `{label}` share memory")
-        usable = plain is out and library is self.library and layout.is_row_major and layout.aligned
-        return usable and not self._overlapping(out, layout)

@@ -1,12 +1,14 @@
 """The array libraries that ops speak: NumPy here, PyTorch in `torch_arrays`, and any other through DLPack."""
 
+import contextlib
 import math
 import os
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +27,7 @@ class Place(NamedTuple):
 
 
 HOST = Place("cpu")
+_MOST_OVERLAP_WORK: Any = 100_000  # NumPy's annotations allow only 0 and -1
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,46 @@ class Layout:
             reach += stride * (size - 1)
         return False
 
-    def span(self, address: int) -> range:
+
+class Memory(NamedTuple):
+    """Where an array lies."""
+
+    address: int
+    layout: Layout
+
+    def _span(self) -> range:
         """The bytes from its first element to its last."""
-        if 0 in self.shape:
+        layout, size = self.layout, self.layout.dtype.size
+        if 0 in layout.shape:
             return range(0)
-        reaches = [stride * (size - 1) * self.dtype.size for stride, size in zip(self.strides, self.shape)]
-        return range(
-            address + sum(r for r in reaches if r < 0),
-            address + sum(r for r in reaches if r > 0) + self.dtype.size,
-        )
+        reaches = [stride * (count - 1) * size for stride, count in zip(layout.strides, layout.shape)]
+        below, above = sum(r for r in reaches if r < 0), sum(r for r in reaches if r > 0)
+        return range(self.address + below, self.address + above + size)
+
+    def is_near(self, other: "Memory") -> bool:
+        """Whether their spans meet, as those of interleaved views do too."""
+        a, b = self._span(), other._span()
+        return max(a.start, b.start) < min(a.stop, b.stop)
+
+    def shares_elements(self, other: "Memory") -> bool:
+        if not self.is_near(other):
+            return False
+        try:
+            return np.shares_memory(self._outline(), other._outline(), max_work=_MOST_OVERLAP_WORK)
+        except np.exceptions.TooHardError:
+            return True
+
+    def _outline(self) -> NDArray[Any]:
+        """For NumPy's overlap solver, which reads no element, so the memory may be a device's."""
+        size = self.layout.dtype.size
+        interface = {
+            "data": (self.address, True),
+            "shape": self.layout.shape,
+            "strides": tuple(stride * size for stride in self.layout.strides),
+            "typestr": f"|V{size}",
+            "version": 3,
+        }
+        return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def element_type(name: str, spelled: str) -> DType:
@@ -144,7 +178,8 @@ class _NumPy(Library):
         if hasattr(array, "mask"):
             raise ArgumentTypeError(f"`{name}` is a masked array. Pass `{name}.filled(value)`.")
         array = np.asarray(array)
-        whole_elements = all(stride % max(1, array.itemsize) == 0 for stride in array.strides)
+        size = element_type(name, array.dtype.name).size
+        whole_elements = all(stride % size == 0 for stride in array.strides)
         if array.flags.aligned and array.dtype.isnative and whole_elements:
             return array
         return array.astype(array.dtype.newbyteorder("="), order="C")
@@ -193,12 +228,19 @@ def library_of(array: Any) -> Library:
     return TORCH
 
 
-def adopt(name: str, value: Any) -> Any:
+def adopt(name: str, value: Any, written: bool = False) -> Any:
     """The value as a NumPy array or a torch tensor that shares its memory."""
-    if isinstance(value, np.ndarray) or _is_torch(value):
-        return value
+    array = value if isinstance(value, np.ndarray) or _is_torch(value) else _foreign(name, value)
+    if written:
+        library_of(array).check_writable(name, array)
+    return array
+
+
+def _foreign(name: str, value: Any) -> Any:
     if isinstance(value, np.generic):
-        return np.asarray(value)
+        array = np.asarray(value)
+        array.flags.writeable = False  # it is a copy, so a write would be lost
+        return array
     if not is_array(value):
         raise ArgumentTypeError(
             f"`{name}` is a tensor, so it takes a NumPy, torch or DLPack array, not {type(value).__name__}"
@@ -206,20 +248,24 @@ def adopt(name: str, value: Any) -> Any:
     try:
         if value.__dlpack_device__()[0] != _DLPACK_CUDA:
             return np.from_dlpack(value)
-        import torch
+        from torch.utils.dlpack import from_dlpack
 
-        return torch.from_dlpack(value)
+        return from_dlpack(value)
     except ImportError:
         raise ArgumentTypeError(f"`{name}` is in GPU memory, and taking such arrays needs PyTorch") from None
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentTypeError(f"`{name}` cannot be read through DLPack: {error}") from None
 
 
-def returner(value: Any) -> Callable[[Any], Any] | None:
-    """For an array of another library: the function that makes one of its kind, if the library offers one."""
-    if isinstance(value, np.ndarray | np.generic) or _is_torch(value):
-        return None
-    namespace = getattr(
-        value, "__array_namespace__", lambda: sys.modules.get(type(value).__module__.split(".")[0])
-    )()
-    return getattr(namespace, "from_dlpack", None)
+def like(given: Sequence[Any], result: Any) -> Any:
+    """The result for these arguments: torch's if any is, else the first other library's that can take it."""
+    if any(map(_is_torch, given)):
+        return result
+    for value in given:
+        if not isinstance(value, np.ndarray | np.generic):
+            package = sys.modules.get(type(value).__module__.split(".")[0])
+            namespace = value.__array_namespace__() if hasattr(value, "__array_namespace__") else package
+            if convert := getattr(namespace, "from_dlpack", None):
+                with contextlib.suppress(BufferError, RuntimeError, TypeError):  # it lacks the element type
+                    return convert(result)
+    return result

@@ -1,28 +1,29 @@
 """The callable that `ricci.op` returns."""
 
-import contextlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ricci import targets
-from ricci.errors import ArgumentError, ArgumentTypeError
-from ricci.ir.printer import show_program
+from ricci.errors import ArgumentTypeError
+from ricci.ir.printer import show_program, show_signature
 from ricci.notation.script import Script
 from ricci.runtime import arrays
-from ricci.runtime.arguments import Arguments, as_number, in_order, missing
+from ricci.runtime.arguments import Arguments, as_number, in_order
+from ricci.runtime.delivery import Delivery
 from ricci.runtime.report import Report, report
 from ricci.runtime.runner import Call, FaultWord
-from ricci.runtime.signature import Signature, describe, example, number_type
-from ricci.runtime.variants import Prepared, Variant, Variants
-from ricci.targets.device import Target
+from ricci.runtime.signature import describe, number_type, value_keys
+from ricci.runtime.variants import Prepared, Variants
 
 _MOST_SHAPES_KEPT = 1024
+_Kept = TypeVar("_Kept")
 
 
 def _integer_key(number: int) -> Hashable:
-    return -(2**31) <= number < 2**31 or (number.bit_length(),)
+    return -(2**31) <= number < 2**31 or (-(2**63) <= number < 2**63,)
 
 
 # By type. An argument of any other type takes the long way, and a tensor's type is added once it is seen.
@@ -44,178 +45,93 @@ class Op:
         self._fault_words = self._variants.fault_words
         self._prepared: dict[Hashable, Prepared] = {}
         self._shortcuts: dict[Hashable, Call] = {}
-        parameters = script.parameters.values()
-        # The value of a size or a declared integer decides more than its type does.
-        self._by_value = [
-            i
-            for i, p in enumerate(parameters)
-            if p.role == "size" or (p.role == "scalar" and p.declaration and not p.declaration.dtype.is_float)
-        ]
-        if script.all_declared and all(p.declaration for p in parameters if p.role != "size"):
-            # What is wrong at every size is reported now.
-            self._variants.find([example(script, p) for p in parameters], None, remember=False, checked=False)
+        self._value_keys = value_keys(script)
+        self._variants.check_declared()
 
     def __call__(self, /, *args: Any, out: Any = None, **by_name: Any) -> Any:
         """Runs the op. One output comes back bare, several as a tuple."""
+        if out is not None and "out" in self._script.parameters and self._is_an_input(args):
+            by_name["out"], out = out, None
         if by_name:
-            if "out" in self._script.parameters and out is not None:
-                by_name["out"], out = out, None
             args = in_order(self._script, args, by_name)
         if self._fault_words:
             for word in self._fault_words:
                 word.check()
-        try:
-            key = self._key(args)
-        except (KeyError, IndexError, RuntimeError):
-            return self._call_carefully(args, out, None)
-        call = self._shortcuts.get(key) if out is None else None
-        return call(args, None) if call else self._call_carefully(args, out, key)
+        key = self._key(args) if out is None else None
+        call = self._shortcuts.get(key)
+        return call(args, None) if call else self._call_carefully(args, out)
 
-    def _key(self, args: Sequence[Any]) -> Hashable:
+    def _is_an_input(self, args: Sequence[Any]) -> bool:
+        """`out=` is the op's own input of that name, unless that was passed by position."""
+        return list(self._script.parameters).index("out") >= len(args)
+
+    def _key(self, args: Sequence[Any]) -> Hashable | None:
         key = []
-        for argument in args:
-            key.append(_KEYS[type(argument)](argument))
-        for position in self._by_value:
-            key.append(args[position] if isinstance(args[position], int) else None)
+        try:
+            for argument in args:
+                key.append(_KEYS[type(argument)](argument))
+            for position, value_key in self._value_keys:
+                key.append(type(args[position]) is int and value_key(args[position]))
+        except (KeyError, IndexError, RuntimeError):  # the long way will say what is wrong, if anything is
+            return None
         return tuple(key)
 
-    def _call_carefully(self, args: Sequence[Any], out: Any, key: Hashable | None) -> Any:
-        script = self._script
-        if "out" in script.parameters and len(args) < len(script.parameters) and out is not None:
-            args, out = in_order(script, args, {"out": out}), None
-        arguments = Arguments(script, in_order(script, args, {}))
+    def _call_carefully(self, args: Sequence[Any], out: Any) -> Any:
+        arguments = Arguments(self._script, in_order(self._script, args, {}))
         arguments.separate_written()
         prepared = self._prepare(arguments)
-        outs = self._outs(out)
-        outputs = prepared.call(arguments.values, _destinations(arguments, prepared, outs))
+        delivery = Delivery(arguments, prepared.outputs, out)
+        computed = prepared.call(arguments.values, delivery.direct_results())
         arguments.publish_writes()
-        results = _delivered(
-            arguments, prepared, outs, list(outputs) if len(prepared.outputs) > 1 else [outputs]
-        )
-        if out is None and _needs_nothing(arguments):
+        if out is None and arguments.need_nothing:
             for position, library in zip(arguments.layouts, arguments.libraries):
                 _KEYS.setdefault(type(args[position]), library.key)
-            with contextlib.suppress(KeyError):
-                _remember(self._shortcuts, key or self._key(args), prepared.call)
-        return results[0] if len(results) == 1 else tuple(results)
+            if (key := self._key(args)) is not None:
+                _remember(self._shortcuts, key, prepared.call)
+        return delivery.finish(computed)
 
     def _prepare(self, arguments: Arguments) -> Prepared:
         described = arguments.described(staged=False)
-        exact = tuple(described[position] for position in self._by_value)
+        decisive = tuple(value_key(described[position]) for position, value_key in self._value_keys)
         kinds = tuple(d if isinstance(d, arrays.Layout) else number_type(d) for d in described)
-        key = kinds, exact, tuple(arguments.libraries)
+        key = kinds, decisive, tuple(arguments.libraries)
         return self._prepared.get(key) or _remember(self._prepared, key, self._variants.prepare(arguments))
-
-    def _outs(self, out: Any) -> list[Any]:
-        count = len(self._script.outputs)
-        outs = [None] * count if out is None else list(out) if isinstance(out, tuple | list) else [out]
-        if len(outs) != count:
-            raise ArgumentError(
-                f"`out` takes one array for each of the outputs {', '.join(self._script.outputs)}"
-            )
-        return outs
-
-    def _variant(
-        self, args: Sequence[Any], by_name: Mapping[str, Any]
-    ) -> tuple[Variant, Signature, Target | None]:
-        script, arguments = self._script, None
-        if args or by_name or not script.parameters:
-            arguments = Arguments(script, in_order(script, args, by_name))
-        name = self._variants.target_name(arguments)
-        target = None if name == targets.REFERENCE else targets.find_target(name)
-        if arguments:
-            on_host = target is None or bool(target.capabilities.vector_bytes)
-            described = arguments.described(staged=arguments.place == arrays.HOST and not on_host)
-        else:
-            described = [example(script, parameter) for parameter in script.parameters.values()]
-            for parameter, value in zip(script.parameters.values(), described):
-                if value is None:
-                    raise missing(script, parameter, "Pass example arguments, or declare `inputs`.")
-        return *self._variants.find(described, target, remember=False, checked=bool(arguments)), target
 
     def source(self, /, *args: Any, **by_name: Any) -> str:
         """The text generated for these arguments, or for the declared inputs. It needs no device."""
-        variant, _, target = self._variant(args, by_name)
+        variant, _, target = self._variants.preview(args, by_name)
         if target is None:
             return show_program(variant.program) + "\n"
-        launches = variant.executable(target).launches
-        if len(launches) == 1:
-            return launches[0].entry.source
-        titles = [
-            f"// Kernel {i + 1} of {len(launches)}, compiled on its own\n" for i in range(len(launches))
-        ]
-        return "\n".join(title + launch.entry.source for title, launch in zip(titles, launches))
+        texts = [launch.entry.source for launch in variant.executable(target).launches]
+        if len(texts) == 1:
+            return texts[0]
+        title = f"// Kernel {{}} of {len(texts)}, compiled on its own\n"
+        return "\n".join(title.format(number) + text for number, text in enumerate(texts, 1))
 
     def explain(self, /, *args: Any, **by_name: Any) -> Report:
         """The kernels that these arguments, or the declared inputs, would run. It prints as a table."""
-        variant, signature, target = self._variant(args, by_name)
+        variant, signature, target = self._variants.preview(args, by_name)
         if target is None:
-            return Report(
-                self.name, targets.REFERENCE, describe(signature), list(self._script.outputs), [], 0
-            )
+            outputs = list(map(show_signature, variant.program.outputs))
+            return Report(self.name, targets.REFERENCE, describe(signature), outputs, [], 0)
         return report(self.name, describe(signature), variant.executable(target), signature.sizes)
+
+    def __reduce__(self) -> tuple[Callable[[], "Op"], tuple[()]]:
+        """A copy is made from the text, since loaded kernels cannot be copied."""
+        script = self._script
+        inputs = list(map(str, script.declared.values())) if script.all_declared else None
+        remake = partial(op, script.source.text, inputs, outputs=script.outputs, constants=script.constants)
+        return partial(remake, name=self.name, target=self._variants.target), ()
 
     def __repr__(self) -> str:
         return f"<ricci op {self.name}({', '.join(self._script.parameters)})>"
 
 
-def _remember(table: dict[Hashable, Any], key: Hashable, value: Any) -> Any:
+def _remember(table: dict[Hashable, _Kept], key: Hashable, value: _Kept) -> _Kept:
     if len(table) >= _MOST_SHAPES_KEPT:
         table.clear()
     table[key] = value
     return value
-
-
-def _needs_nothing(arguments: Arguments) -> bool:
-    """Whether arguments like these can go straight to the kernels next time."""
-    unchanged = all(value is given for value, given in zip(arguments.values, arguments.given))
-    return unchanged and not arguments.written and not _tracked(arguments)
-
-
-def _tracked(arguments: Arguments) -> list[Any]:
-    return [array for array in arguments.adopted.values() if arrays.library_of(array).wants_gradient(array)]
-
-
-def _destinations(arguments: Arguments, prepared: Prepared, outs: list[Any]) -> list[Any] | None:
-    """The `out=` arrays, if kernels can write straight into them all."""
-    direct = []
-    for number, (out, (tensor, shape, position)) in enumerate(zip(outs, prepared.outputs)):
-        label = "out" if len(outs) == 1 else f"out[{number}]"
-        usable = out is not None and arguments.takes_result(
-            label, arrays.adopt(label, out), tensor.dtype, shape
-        )
-        if position is None:
-            direct.append(arrays.adopt(label, out) if usable else None)
-    if any(array is None for array in direct):
-        return None
-    spans = sorted(((start := arrays.library_of(a).address(a)), start + a.nbytes) for a in direct)
-    return direct if all(a[1] <= b[0] for a, b in zip(spans, spans[1:])) else None
-
-
-def _delivered(arguments: Arguments, prepared: Prepared, outs: list[Any], outputs: list[Any]) -> list[Any]:
-    """What the caller gets for each output."""
-    convert = next(
-        filter(None, (arrays.returner(arguments.given[position]) for position in arguments.layouts)), None
-    )
-    tracked, results = _tracked(arguments), []
-    for out, output, (_, _, position) in zip(outs, outputs, prepared.outputs):
-        if out is not None:
-            array = arrays.adopt("out", out)
-            library = arrays.library_of(array)
-            if library.address(array) != arrays.library_of(output).address(output):
-                library.assign(array, output)
-            library.mark_changed(array)
-            output = out
-        elif position is not None:
-            output = arguments.given[position]
-        elif convert:
-            output = convert(output)
-        elif tracked:
-            from ricci.runtime.torch_arrays import refuse_backward
-
-            output = refuse_backward(output, tracked)
-        results.append(output)
-    return results
 
 
 def op(
@@ -243,7 +159,10 @@ def op(
     """
     if target is not None:
         targets.check_name(target)
-    if not isinstance(constants or {}, Mapping):
+    if name is not None and not isinstance(name, str):
+        raise ArgumentTypeError(f"`name` takes a string, not {type(name).__name__}")
+    named = isinstance(constants, Mapping) and all(isinstance(key, str) for key in constants)
+    if constants is not None and not named:
         raise ArgumentTypeError("`constants` maps names to numbers, as in {'g': 4}")
     numbers = {key: as_number(key, value) for key, value in (constants or {}).items()}
     script = Script(ir, _strings("inputs", inputs), _strings("outputs", outputs), numbers)

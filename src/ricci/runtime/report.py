@@ -6,6 +6,7 @@ from typing import Any
 
 from ricci.ir import ops
 from ricci.ir.interpreter import value_of
+from ricci.ir.printer import show_signature
 from ricci.runtime.executable import Executable
 
 
@@ -36,17 +37,8 @@ class Report:
         for number, kernel in enumerate(self.kernels):
             axes = ", ".join(f"{axis} in {extent}" for axis, extent in kernel.reduced_axes.items())
             reduces = f"{', '.join(kernel.reductions)} over {axes}" if axes else "-"
-            counts = map(str, (kernel.blocks, kernel.threads))
-            rows.append(
-                [
-                    str(number),
-                    ", ".join(kernel.statements),
-                    kernel.schedule,
-                    reduces,
-                    *counts,
-                    kernel.parameters,
-                ]
-            )
+            cells = number, ", ".join(kernel.statements), kernel.schedule, reduces
+            rows.append(list(map(str, (*cells, kernel.blocks, kernel.threads, kernel.parameters))))
         widths = [max(map(len, column)) for column in zip(*rows)]
         lines = [f"{self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}  on {self.target}"]
         lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -75,5 +67,5 @@ def report(name: str, inputs: list[str], executable: Executable, sizes: Mapping[
         )
         kernels.append(kernel)
     tensors = [(executable.inputs + executable.results)[handle] for handle in executable.outputs]
-    outputs = [f"{t.name}={t.dtype}[{', '.join(map(str, t.shape))}]" for t in tensors]
+    outputs = list(map(show_signature, tensors))
     return Report(name, executable.target, inputs, outputs, kernels, value_of(executable.arena_bytes, sizes))

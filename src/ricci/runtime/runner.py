@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from operator import itemgetter
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
@@ -19,23 +19,19 @@ from ricci.runtime.arrays import Library, Place, library_of
 from ricci.runtime.executable import Executable
 from ricci.targets.device import Accelerator, Device, Handle
 
-Sizes: TypeAlias = Mapping[Expr, int]
+Sizes: TypeAlias = Mapping[Any, int]  # by symbol
 # Takes the arguments, and the arrays for new results or None. Gives the outputs.
 Call: TypeAlias = Callable[[Sequence[Any], list[Any] | None], Any]
 
 
 def shape_of(tensor: Tensor, sizes: Sizes) -> tuple[int, ...]:
-    return tuple(value_of(size, sizes) for size in tensor.shape)  # type: ignore[arg-type]
-
-
-def _fault(faults: Sequence[Fault], number: int) -> Error:
-    return faults[number - 1].exception(str)
+    return tuple(value_of(size, sizes) for size in tensor.shape)
 
 
 class FaultWord:
     """Where the kernels of one executable report a fault while the host runs on."""
 
-    every: list["FaultWord"] = []  # noqa: RUF012  (a fault must outlive its op until someone has seen it)
+    every: ClassVar[list["FaultWord"]] = []  # a fault must outlive its op until someone has seen it
 
     def __init__(self, device: Accelerator, faults: Sequence[Fault]) -> None:
         self.handle, self._word = device.mapped_word()
@@ -45,7 +41,8 @@ class FaultWord:
     def check(self) -> None:
         if number := self._word.value:
             self._word.value = 0
-            raise _fault(self._faults, number)
+            # The call that failed is gone, so variable sizes are shown by name.
+            raise self._faults[number - 1].exception(str)
 
 
 class Bound:
@@ -57,12 +54,11 @@ class Bound:
     def __init__(
         self, executable: Executable, device: Device, sizes: Sizes, positions: Mapping[str, int]
     ) -> None:
-        self.executable, self.device = executable, device
-        known: dict[Any, int] = dict(sizes)
+        self.executable, self.device, self._known = executable, device, sizes
         self.inputs = [positions[tensor.name] for tensor in executable.inputs]
         self.shapes = [shape_of(result, sizes) for result in executable.results]
-        self.arena_bytes: int = value_of(executable.arena_bytes, known)
-        self.regions = [(value_of(r.offset, known), value_of(r.size, known)) for r in executable.regions]
+        self.arena_bytes: int = value_of(executable.arena_bytes, sizes)
+        self.regions = [(value_of(r.offset, sizes), value_of(r.size, sizes)) for r in executable.regions]
         numbers = list(dict.fromkeys(number for launch in executable.launches for number in launch.numbers))
         scalars = [number for number in numbers if number.op is Prim.SCALAR]
         self.scalars = [(positions[scalar.attr.name], _converter(scalar)) for scalar in scalars]
@@ -78,7 +74,7 @@ class Bound:
                 _picker([*launch.buffers, *(slots[n] for n in launch.numbers)]),
             )
             for launch in executable.launches
-            if (blocks := value_of(launch.blocks, known)) > 0
+            if (blocks := value_of(launch.blocks, sizes)) > 0
         ]
 
     def launch(
@@ -102,6 +98,9 @@ class Bound:
         """Picks them from the inputs and results: one bare, several as a tuple."""
         return itemgetter(*self.executable.outputs)
 
+    def fault(self, number: int) -> Error:
+        return self.executable.faults[number - 1].exception(lambda size: value_of(size, self._known))
+
     def out_of_memory(self, cause: Exception) -> AllocationError:
         results = [
             f"`{t.name}`, {t.dtype}{list(shape)}" for t, shape in zip(self.executable.results, self.shapes)
@@ -109,10 +108,18 @@ class Bound:
         needs = " and ".join(
             results + [f"{self.arena_bytes:,} bytes of intermediates"] * bool(self.arena_bytes)
         )
-        return AllocationError(f"cannot allocate {needs}: {str(cause).splitlines()[0][:300]}")
+        return AllocationError(f"cannot allocate {needs}: {_first_line(cause)}")
 
 
-def _picker(slots: list[int]) -> Callable[[list[Any]], Sequence[Any]]:
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0][:300] or type(error).__name__
+
+
+def _address(array: Any) -> int:
+    return library_of(array).address(array)
+
+
+def _picker(slots: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     return itemgetter(*slots) if len(slots) > 1 else lambda values: [values[slot] for slot in slots]
 
 
@@ -128,18 +135,12 @@ def direct_call(
     """For arrays that are in the device's memory already. `libraries` has one for each input."""
     allocators, queue, outputs = bound.allocators(library, place), library.queue(place), bound.outputs()
     allocate_arena = library.allocator(UINT8, (bound.arena_bytes,), place) if bound.regions else None
-    faults, launch, address, tensors = (
-        bound.executable.faults,
-        bound.launch,
-        library.address,
-        _picker(bound.inputs),
-    )
-    if any(other is not library for other in libraries):
-        address = lambda array: library_of(array).address(array)  # noqa: E731
+    faults, launch, tensors = bound.executable.faults, bound.launch, _picker(bound.inputs)
+    address = library.address if all(other is library for other in libraries) else _address
 
     def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
         try:
-            arrays = [*tensors(arguments), *(results or [allocate() for allocate in allocators])]  # type: ignore[arg-type]
+            arrays = [*tensors(arguments), *(results or [allocate() for allocate in allocators])]
             arena = allocate_arena and allocate_arena()
         except (MemoryError, RuntimeError, ValueError) as error:
             raise bound.out_of_memory(error) from None
@@ -148,7 +149,7 @@ def direct_call(
             fault = ctypes.c_int32()
             launch(list(map(address, arrays)), arena_address, ctypes.addressof(fault), arguments, queue())
             if fault.value:
-                raise _fault(faults, fault.value)
+                raise bound.fault(fault.value)
         else:
             launch(list(map(address, arrays)), arena_address, word and word.handle, arguments, queue())
         return outputs(arrays)
@@ -162,11 +163,10 @@ def staged_call(bound: Bound, device: Accelerator, library: Library, place: Plac
 
     def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
         try:
-            arrays = [arguments[position] for position in bound.inputs] + (
-                results or [make() for make in allocators]
-            )
+            results = results or [make() for make in allocators]
         except (MemoryError, RuntimeError, ValueError) as error:
             raise bound.out_of_memory(error) from None
+        arrays = [*(arguments[position] for position in bound.inputs), *results]
         views = [library_of(array).as_numpy(array) for array in arrays]
         fault = np.zeros(1, np.int32)
         with ExitStack() as cleanup:
@@ -183,13 +183,11 @@ def staged_call(bound: Bound, device: Accelerator, library: Library, place: Plac
             bound.launch(list(handles), allocate(bound.arena_bytes), word, arguments, device.default_queue)
             device.download(fault, word)
             if fault[0]:
-                raise _fault(executable.faults, fault[0])
+                raise bound.fault(int(fault[0]))
             for handle in {*executable.outputs, *executable.written}:
                 if (view := views[handle]).size:
-                    device.download(
-                        dense := view if view.flags.c_contiguous else np.empty(view.shape, view.dtype),
-                        handles[handle],
-                    )
+                    dense = view if view.flags.c_contiguous else np.empty(view.shape, view.dtype)
+                    device.download(dense, handles[handle])
                     if dense is not view:
                         view[...] = dense
         return outputs(arrays)
@@ -212,8 +210,11 @@ def interpreted_call(
         try:
             results = results or [library.allocator(t.dtype, shape_of(t, sizes), place)() for t in new]
         except (MemoryError, RuntimeError, ValueError) as error:
-            raise AllocationError(f"cannot allocate `{new[0].name}`: {error}") from None
-        computed = dict(zip(program.outputs, interpret(program, bindings)))
+            raise AllocationError(f"cannot allocate `{new[0].name}`: {_first_line(error)}") from None
+        try:
+            computed = dict(zip(program.outputs, interpret(program, bindings)))
+        except MemoryError as error:
+            raise AllocationError(f"cannot allocate an intermediate: {_first_line(error)}") from None
         for tensor, result in zip(new, results):
             library_of(result).as_numpy(result)[...] = computed[tensor]
             arrays[tensor.storage] = result

@@ -1,15 +1,17 @@
 """Decides what is compiled in and what stays variable, and checks arguments against their declarations."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ricci.errors import ArgumentError, ArgumentTypeError, LimitError
 from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT64, INT32, INT64, DType, smallest_int
-from ricci.ir.expr import Expr
+from ricci.ir.expr import Expr, find
 from ricci.ir.prims import Prim
+from ricci.ir.printer import show_signature
 from ricci.ir.tensor import Tensor
 from ricci.notation import values
 from ricci.notation.declarations import HIGHEST_RANK, LARGEST_SIZE, Declaration
@@ -32,19 +34,30 @@ class Signature:
     @property
     def key(self) -> Hashable:
         """Equal for calls that one program serves."""
-        return tuple((t.dtype, t.shape, t.layout, t.aligned) for t in self.tensors.values()), tuple(
-            self.numbers.items()
-        )
+        tensors = tuple((t.dtype, t.shape, t.layout, t.aligned) for t in self.tensors.values())
+        return tensors, tuple(self.numbers.items())
 
 
 def number_type(number: float) -> DType:
-    return (
-        BOOL
-        if isinstance(number, bool)
-        else FLOAT64
-        if isinstance(number, float)
-        else smallest_int(number, number)
-    )
+    if isinstance(number, bool):
+        return BOOL
+    return FLOAT64 if isinstance(number, float) else smallest_int(number, number)
+
+
+def value_keys(script: Script) -> list[tuple[int, Callable[[Any], Hashable]]]:
+    """For each number whose value decides more than its type does: its position, and what decides."""
+    keys: list[tuple[int, Callable[[Any], Hashable]]] = []
+    for position, parameter in enumerate(script.parameters.values()):
+        declared = parameter.declaration
+        if parameter.role == "size":
+            keys.append((position, lambda size: size))
+        elif parameter.role == "scalar" and declared and not declared.dtype.is_float:
+            keys.append((position, partial(_fits, *declared.dtype.limits)))
+    return keys
+
+
+def _fits(low: int, high: int, number: float) -> bool:
+    return low <= number <= high
 
 
 def example(script: Script, parameter: Parameter) -> Layout | int | float | None:
@@ -71,6 +84,14 @@ class Specializer:
         """Each argument is a Layout or a Python number."""
         seen = self.first_seen if remember else dict(self.first_seen)
         return _Binding(self.script, seen, wide_loads).bind(arguments)
+
+
+def most_general(script: Script) -> Signature | None:
+    """Stands for any call, if the declarations give every type."""
+    parameters = script.parameters.values()
+    if not script.all_declared or not all(p.declaration or p.role == "size" for p in parameters):
+        return None
+    return _AnySizes(script, {}, wide_loads=False).bind([example(script, p) for p in parameters])
 
 
 class _Binding:
@@ -126,12 +147,8 @@ class _Binding:
         if not dtype.is_float and (isinstance(number, float) or not dtype.holds(number, number)):
             raise ArgumentTypeError(f"`{name}` is {number!r}, which is not a value of {dtype}")
         passed = dtype.computed if dtype.is_float else INT64 if dtype is INT64 else INT32
-        value = values.scalar(ops.symbol(Prim.SCALAR, name, passed), declared and dtype)
-        return (
-            value.cast(dtype)
-            if dtype is BOOL or (declared and dtype.bits == 16) or dtype.bits == 8
-            else value
-        )
+        value = values.scalar(ops.symbol(Prim.SCALAR, name, passed), dtype if declared else None)
+        return value.cast(dtype) if dtype.bits < 32 else value
 
     def _tensor(self, name: str, declared: Declaration | None, layout: Layout) -> Tensor:
         if len(layout.shape) > HIGHEST_RANK:
@@ -179,9 +196,8 @@ class _Binding:
             return None
         strides = [ops.ZERO] * len(shape)
         known = {0: ops.ZERO, 1: ops.ONE}
-        for d in sorted(
-            (d for d, size in enumerate(layout.shape) if size > 1), key=lambda d: abs(layout.strides[d])
-        ):
+        stepped = [d for d, size in enumerate(layout.shape) if size > 1]
+        for d in sorted(stepped, key=lambda d: abs(layout.strides[d])):
             step = abs(layout.strides[d])
             if step not in known:
                 known[step] = self._size(
@@ -192,10 +208,12 @@ class _Binding:
         return tuple(strides)
 
 
+class _AnySizes(_Binding):
+    def _size(self, name: str, size: int, variable: bool) -> Expr:
+        return ops.counter(Prim.SIZE, name, 1, _BOUNDS[-2], size)
+
+
 def describe(signature: Signature) -> list[str]:
-    tensors = [f"{name}={t.dtype}[{', '.join(map(str, t.shape))}]" for name, t in signature.tensors.items()]
-    return tensors + [
-        f"{name}={v.dtype}"
-        for name, v in signature.numbers.items()
-        if any(s.op is Prim.SCALAR for s in v.expr.free)
-    ]
+    scalars = {name: v for name, v in signature.numbers.items() if find([v.expr], Prim.SCALAR)}
+    tensors = map(show_signature, signature.tensors.values())
+    return [*tensors, *(f"{name}={value.dtype}" for name, value in scalars.items())]

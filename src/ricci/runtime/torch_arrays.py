@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch.autograd import forward_ad
 
 from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.ir.dtypes import SIGNED, DType
@@ -21,14 +22,15 @@ class _Torch(Library):
 
     @staticmethod
     def key(array: torch.Tensor) -> Hashable:
-        place = array.is_cpu or (array.device, array.data_ptr() % ALIGNMENT)
+        address = array.data_ptr()  # raises, or is null, for a tensor that holds no data
         return (
             array.dtype,
             array.shape,
             array.stride(),
-            place,
-            array.is_neg(),
+            array.is_cpu or (array.device, address % ALIGNMENT),
+            not address or array.is_neg(),
             array.requires_grad and torch.is_grad_enabled(),
+            forward_ad._current_level >= 0 and _is_transformed(array),
         )
 
     def plain(self, name: str, array: Any) -> Any:
@@ -40,10 +42,12 @@ class _Torch(Library):
             raise UnsupportedError(
                 f"`{name}` is traced, transformed or a wrapper subclass; ops take tensors that hold data"
             )
+        if array.numel() and not array.data_ptr():
+            raise ArgumentError(f"`{name}` has no memory: its storage was freed, or never made")
         return array.resolve_neg()
 
     def layout(self, name: str, array: Any) -> Layout:
-        dtype = element_type(name, str(array.dtype).removeprefix("torch."))
+        dtype = element_type(name, _type_name(array))
         if array.is_cpu:  # its kernels need no alignment
             return Layout(dtype, tuple(array.shape), array.stride())
         aligned = array.data_ptr() % ALIGNMENT == 0
@@ -67,27 +71,31 @@ class _Torch(Library):
         return partial(torch._C._cuda_getCurrentRawStream, place.ordinal)
 
     def as_numpy(self, array: Any) -> NDArray[Any]:
-        dtype = (
-            element_type("", name) if (name := str(array.dtype).removeprefix("torch."))[0] in "bf" else None
-        )
-        if dtype is None or not dtype.is_narrow:
-            return array.detach().numpy()  # type: ignore[no-any-return]
-        return array.detach().view(getattr(torch, SIGNED[dtype.bits].name)).numpy().view(dtype.numpy)  # type: ignore[no-any-return]
+        dtype = element_type("", _type_name(array))
+        stored = array.detach()
+        if dtype.is_narrow:  # torch gives NumPy neither bfloat16 nor float8
+            stored = stored.view(getattr(torch, SIGNED[dtype.bits].name))
+        view: NDArray[Any] = stored.numpy().view(dtype.numpy)
+        return view
 
     def copy(self, array: Any) -> Any:
         return array.detach().clone(memory_format=torch.contiguous_format)
 
     def assign(self, target: Any, source: Any) -> None:
-        if isinstance(source, torch.Tensor):
-            target.detach().copy_(source)
-        else:
-            self.as_numpy(target)[...] = source
+        if not isinstance(source, torch.Tensor):
+            values, source = source, torch.empty(target.shape, dtype=target.dtype, device="cpu")
+            self.as_numpy(source)[...] = values
+        if source.untyped_storage().data_ptr() == target.untyped_storage().data_ptr():
+            source = source.clone()  # torch refuses to copy between views that overlap
+        target.detach().copy_(source)
 
     def check_writable(self, name: str, array: Any) -> None:
         if self.wants_gradient(array):
             raise UnsupportedError(
                 f"`{name}` is written, but it requires a gradient. Call under `torch.no_grad()`."
             )
+        if array.is_inference() and not torch.is_inference_mode_enabled():
+            raise ArgumentError(f"`{name}` is written, but it is an inference tensor. Pass a clone.")
 
     def wants_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad and torch.is_grad_enabled())
@@ -97,10 +105,14 @@ class _Torch(Library):
             torch.autograd.graph.increment_version(array)
 
 
+def _type_name(array: torch.Tensor) -> str:
+    return str(array.dtype).removeprefix("torch.")
+
+
 def _is_transformed(array: torch.Tensor) -> bool:
     """Under vmap, grad or jvp. Computing on its data alone would silently drop the transform."""
-    has_tangent = torch.autograd.forward_ad.unpack_dual(array).tangent is not None
-    return has_tangent or torch._C._functorch.is_functorch_wrapped_tensor(array)
+    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(array)
+    return wrapped or forward_ad.unpack_dual(array).tangent is not None  # type: ignore[no-untyped-call]
 
 
 class _NoGradient(torch.autograd.Function):
@@ -114,7 +126,7 @@ class _NoGradient(torch.autograd.Function):
 
 
 def refuse_backward(result: torch.Tensor, inputs: list[torch.Tensor]) -> torch.Tensor:
-    """Ties the result to its inputs, so that a backward pass raises instead of leaving their gradients out."""
+    """Ties the result to its inputs, so that a backward pass raises instead of leaving them out."""
     tied: torch.Tensor = _NoGradient.apply([result], *inputs)  # type: ignore[no-untyped-call]
     return tied
 

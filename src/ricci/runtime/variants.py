@@ -1,9 +1,9 @@
 """An op's compiled forms: one program for each signature, and one executable for each target."""
 
 import threading
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from ricci import targets
 from ricci.errors import ArgumentError
@@ -12,11 +12,11 @@ from ricci.ir.tensor import Program, Tensor
 from ricci.notation.script import Script
 from ricci.notation.statements import elaborate
 from ricci.runtime import runner
-from ricci.runtime.arguments import Arguments
+from ricci.runtime.arguments import Arguments, in_order, missing
 from ricci.runtime.arrays import HOST
 from ricci.runtime.executable import Executable
 from ricci.runtime.pipeline import compile_program
-from ricci.runtime.signature import Signature, Specializer
+from ricci.runtime.signature import Signature, Specializer, example, most_general
 from ricci.targets.device import Accelerator, Device, Target
 
 
@@ -33,12 +33,18 @@ class Variant:
         return self.executables[key]
 
 
+class Output(NamedTuple):
+    tensor: Tensor
+    shape: tuple[int, ...]
+    position: int | None  # among the arguments, if it is one that is written
+
+
 @dataclass(frozen=True)
 class Prepared:
     """A call that is ready for arguments of one concrete shape."""
 
     call: runner.Call
-    outputs: list[tuple[Tensor, tuple[int, ...], int | None]]  # with shape, and position if it is an argument
+    outputs: list[Output]
 
 
 class Variants:
@@ -48,6 +54,11 @@ class Variants:
         self.lock = threading.RLock()
         self._specializer = Specializer(script)
         self._variants: dict[Hashable, Variant] = {}
+
+    def check_declared(self) -> None:
+        """Raises what is wrong at every size."""
+        if signature := most_general(self.script):
+            elaborate(self.script, signature.tensors, signature.numbers)
 
     def target_name(self, arguments: Arguments | None) -> str:
         place = arguments.place if arguments else HOST
@@ -66,48 +77,54 @@ class Variants:
         wide_loads = target is not None and not target.capabilities.vector_bytes
         with self.lock:
             signature = self._specializer.signature(described, wide_loads, remember)
+            sizes: dict[Any, int] = signature.sizes
             if signature.key not in self._variants:
-                self._variants[signature.key] = Variant(
-                    elaborate(self.script, signature.tensors, signature.numbers)
-                )
+                program = elaborate(self.script, signature.tensors, signature.numbers, sizes)
+                self._variants[signature.key] = Variant(program)
         variant = self._variants[signature.key]
-        sizes: dict[Any, int] = signature.sizes
         for requirement in variant.program.requirements if checked else ():
             if not value_of(requirement.holds, sizes):
                 raise requirement.fault.exception(lambda size: value_of(size, sizes))
         return variant, signature
 
+    def preview(
+        self, args: Sequence[Any], by_name: Mapping[str, Any]
+    ) -> tuple[Variant, Signature, Target | None]:
+        """What these arguments, or with none the declared inputs, would run. No target is the interpreter."""
+        script = self.script
+        arguments = Arguments(script, in_order(script, args, by_name)) if args or by_name else None
+        name = self.target_name(arguments)
+        target = None if name == targets.REFERENCE else targets.find_target(name)
+        if arguments:
+            on_host = target is None or bool(target.capabilities.vector_bytes)
+            described = arguments.described(staged=arguments.place == HOST and not on_host)
+        else:
+            described = [example(script, parameter) for parameter in script.parameters.values()]
+            for parameter, value in zip(script.parameters.values(), described):
+                if value is None:
+                    raise missing(script, parameter, "Pass example arguments, or declare `inputs`.")
+        return *self.find(described, target, remember=False, checked=bool(arguments)), target
+
     def prepare(self, arguments: Arguments) -> Prepared:
         name, place, library = self.target_name(arguments), arguments.place, arguments.library
         device = None if name == targets.REFERENCE else targets.find_device(name, place.ordinal)
         staged = isinstance(device, Accelerator) and place == HOST
-        variant, signature = self.find(arguments.described(staged), device and device.target)
-        program, positions = (
-            variant.program,
-            {name: position for position, name in enumerate(arguments.names)},
-        )
+        variant, signature = self.find(arguments.described(staged), device.target if device else None)
+        program, sizes = variant.program, signature.sizes
+        positions = {name: position for position, name in enumerate(arguments.names)}
         outputs = [
-            (
-                t,
-                runner.shape_of(t, signature.sizes),
-                positions[t.name] if t.storage in program.inputs else None,
-            )
+            Output(t, runner.shape_of(t, sizes), positions[t.name] if t.storage in program.inputs else None)
             for t in program.outputs
         ]
         if device is None:
-            return Prepared(
-                runner.interpreted_call(program, signature.sizes, positions, library, place), outputs
-            )
+            return Prepared(runner.interpreted_call(program, sizes, positions, library, place), outputs)
         with self.lock:
-            bound = runner.Bound(variant.executable(device.target), device, signature.sizes, positions)
-            if isinstance(device, Accelerator) and staged:
-                return Prepared(runner.staged_call(bound, device, library, place), outputs)
-            if (
-                isinstance(device, Accelerator)
-                and bound.executable.faults
-                and device not in variant.fault_words
-            ):
-                variant.fault_words[device] = runner.FaultWord(device, bound.executable.faults)
-                self.fault_words.append(variant.fault_words[device])
+            bound = runner.Bound(variant.executable(device.target), device, sizes, positions)
+            if isinstance(device, Accelerator):
+                if staged:
+                    return Prepared(runner.staged_call(bound, device, library, place), outputs)
+                if bound.executable.faults and device not in variant.fault_words:
+                    variant.fault_words[device] = runner.FaultWord(device, bound.executable.faults)
+                    self.fault_words.append(variant.fault_words[device])
         call = runner.direct_call(bound, arguments.libraries, library, place, variant.fault_words.get(device))
         return Prepared(call, outputs)
