@@ -55,7 +55,8 @@ class DType:
         if self.is_narrow and self is not FLOAT16:
             import ml_dtypes
 
-            return np.dtype(getattr(ml_dtypes, self.name))
+            scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+            return np.dtype(scalar)
         return np.dtype(self.name)
 
 

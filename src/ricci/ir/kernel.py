@@ -90,7 +90,7 @@ class Kernel:
 
     @property
     def shared_offsets(self) -> list[int]:
-        """Where each shared buffer starts, in bytes, and where the last one ends. Each has cache lines of its own."""
+        """The byte at which each shared buffer starts, on a new cache line, and where the last one ends."""
         offsets = [0]
         for buffer in self.shared:
             offsets.append(offsets[-1] + -(-buffer.count * buffer.dtype.size // 64) * 64)

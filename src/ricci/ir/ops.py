@@ -154,7 +154,7 @@ def make(op: Prim, dtype: DType, args: tuple[Expr, ...], attr: Any = None) -> Ex
         return index.weighted_sum(list(zip(attr[0], args)), attr[1])
     if args and args[0].dtype is INDEX and (normal := index.simplified(op, args)) is not None:
         return normal
-    if op in meaning.COMPUTABLE and all([arg.op is Prim.CONST for arg in args]):
+    if op in meaning.COMPUTABLE and all(arg.op is Prim.CONST for arg in args):
         return _folded(op, dtype, args)
     simpler = _simplified(op, dtype, args)
     return node(op, dtype, args, attr) if simpler is None else simpler

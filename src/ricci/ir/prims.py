@@ -96,5 +96,20 @@ SYMBOLS = frozenset(
 COMPARISONS = frozenset({Prim.LT, Prim.LE, Prim.EQ, Prim.NE})
 # The functions of a C maths library. They cost tens of instructions each.
 TRANSCENDENTALS = frozenset(
-    Prim(name) for name in ["exp", "exp2", "expm1", "log", "log2", "log1p", "pow", "sin", "cos", "tan", "tanh", "erf", "atan2"]
+    Prim(name)
+    for name in [
+        "exp",
+        "exp2",
+        "expm1",
+        "log",
+        "log2",
+        "log1p",
+        "pow",
+        "sin",
+        "cos",
+        "tan",
+        "tanh",
+        "erf",
+        "atan2",
+    ]
 )

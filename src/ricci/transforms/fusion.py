@@ -64,7 +64,9 @@ def split(group: Group, shares: int) -> tuple[Group, list[Statement]]:
     """A group that makes partial results of its outermost reductions, and the statements that remain."""
     # A merge may be split in its turn, and its axis of shares must stay apart from the new one.
     taken = {axis.attr.name for statement in group.statements for axis in statement.domain}
-    share = ops.axis(next(name for i in count() if (name := "share" + "'" * i) not in taken), ops.const(shares))
+    share = ops.axis(
+        next(name for i in count() if (name := "share" + "'" * i) not in taken), ops.const(shares)
+    )
     first: list[Statement] = []
     merges: list[Statement] = []
     rest: list[Statement] = []

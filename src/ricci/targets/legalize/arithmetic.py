@@ -50,7 +50,8 @@ def _division(expr: Expr) -> Expr:
         signed = ops.where(ops.equal(quotient, 0), with_sign_of(ops.const(0, a.dtype), a / b), quotient)
         return ops.where(ops.equal(b, 0), a / b, signed)
     if b.is_const and b.attr > 0 and b.attr & (b.attr - 1) == 0:
-        return a >> b.attr.bit_length() - 1 if wants_quotient else a & b.attr - 1
+        divisor: int = b.attr
+        return a >> divisor.bit_length() - 1 if wants_quotient else a & divisor - 1
     # Both 0 and -1 can trap. A division by zero has been reported, or its result is not needed.
     negates = ops.FALSE if b.dtype.kind == "uint" else ops.equal(b, -1)
     safe = ops.where(ops.equal(b, 0) | negates, 1, b)

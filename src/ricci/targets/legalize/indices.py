@@ -57,7 +57,7 @@ class _Typing:
         return ops.make(expr.op, dtype, tuple(args), expr.attr)
 
     def _polynomial(self, expr: Expr) -> Expr:
-        """Scalar terms are summed first and the constant is added last, so that neighbours share most of it."""
+        """Scalar terms come first and the constant last, so that neighbours share most of the sum."""
         terms, offset = index.parts(expr)
         dtype = self._type(expr.lanes, abs(offset) + sum(abs(f) * _reach(m) for m, f in terms.items()))
         total = ops.const(0, dtype)

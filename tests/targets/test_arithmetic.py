@@ -1,0 +1,48 @@
+"""Operations that C leaves undefined, or defines otherwise, at the edges of each type."""
+
+import re
+from typing import Any
+
+import numpy as np
+import pytest
+
+import ricci
+
+_SHARED = ["a + b", "a - b", "a * b", "-a", "abs(a)", "max(a, b)", "min(a, b)", "sign(a)", "a < b", "a != b"]
+_OF_INTEGERS = [
+    *(f"(a {op} b).when([b != 0], 0)" for op in ("//", "%")),
+    *(f"a {op} {divisor}" for op in ("//", "%") for divisor in (1, 4, 7)),
+    *("a << b", "a >> b", "a << 3", "a >> 7", "pow(a, b)", "bitwise_not(a)", "a.cast(`bool`)"),
+    *(f"a.cast(`{dtype}`)" for dtype in ("int8", "uint8", "int64", "float32", "float64")),
+]
+_OF_FLOATS = ["a // b", "a % b", "a / b", "a <= b", "isnan(a)", "isinf(a)", "a.cast(`bool`)"]
+_ROUNDINGS = ["rfloor(a)", "rceil(a)", "round(a)"]
+
+
+def _edges(dtype: str) -> Any:
+    if "float" in dtype:
+        magnitudes = np.array([0, 0.25, 0.5, 1, 1.5, 2.5, 3, 7, 2**22 + 0.5, 2.0**40, np.inf, np.nan], dtype)
+        return np.concatenate([magnitudes, -magnitudes])
+    limits = np.iinfo(dtype)
+    small = np.array([0, 1, 2, 3, 7, 8, 31, 32, 63, 64, -1, -2, -7]).astype(dtype)
+    return np.concatenate([small, np.array([limits.min, limits.min + 1, limits.max - 1, limits.max], dtype)])
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "int32", "int64", "float32", "float64"])
+def test_every_pair_of_edge_values(dtype: str, compiled_target: str) -> None:
+    forms = _SHARED + (_OF_FLOATS + _ROUNDINGS if "float" in dtype else _OF_INTEGERS)
+    text = ";".join(f"y{i}[N] = {form}" for i, form in enumerate(forms))
+    for name in "ab":
+        text = re.sub(rf"\b{name}\b", f"{name}[N]", text)
+    a, b = (grid.ravel() for grid in np.meshgrid(_edges(dtype), _edges(dtype)))
+    got, expected = (
+        ricci.op(text, outputs=[f"y{i}" for i in range(len(forms))], target=name)(a, b)
+        for name in (compiled_target, "reference")
+    )
+    for form, actual, wanted in zip(forms, got, expected):
+        if form == "a // b":  # a quotient too large to be exact may round either way
+            np.testing.assert_allclose(actual, wanted, rtol=2e-7, err_msg=form)
+        else:
+            np.testing.assert_array_equal(actual, wanted, err_msg=form)
+        if form in ("-a", "abs(a)", "a * b", "a + b", *_ROUNDINGS):
+            assert (np.signbit(actual) == np.signbit(wanted))[wanted == 0].all(), form

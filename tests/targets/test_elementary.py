@@ -1,0 +1,46 @@
+"""Ricci's own float32 functions are within 4 ulp, with and without fused multiply-add."""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pytest
+
+import ricci
+from tests.support.toolchains import require_target
+
+_EXACT: dict[str, Callable[[Any], Any]] = {
+    **{name: getattr(np, name) for name in ("exp", "exp2", "expm1", "log", "log2", "log1p", "tanh")},
+    "erf": lambda x: np.fromiter(map(math.erf, x.tolist()), np.float64),
+}
+_SPECIAL = [0.0, 1.0, np.inf, np.nan, 2.0**-149, 2.0**-126, 2.0**-25, 2.0**-24, 3.4028235e38]
+# Where a function overflows, underflows or changes formula.
+_EDGES = [88.72284, 87.33655, 103.97208, 126, 128, 149, 150, 17.32868, 0.625, 2 / 3, 4 / 3, 0.34657, 4, 10]
+
+
+@cache
+def _inputs() -> Any:
+    everywhere = np.arange(0, 2**31, 4099)
+    moderate = np.arange(0x3C000000, 0x43200000, 127)  # 2^-7 to 160, where the errors are largest
+    marks = np.array(_SPECIAL + _EDGES, np.float32).view(np.int32).astype(np.int64)
+    near = np.abs(marks[:, None] + np.arange(-300, 301)).ravel()
+    magnitudes = np.concatenate([everywhere, moderate, near]).astype(np.uint32).view(np.float32)
+    return np.concatenate([magnitudes, -magnitudes])
+
+
+@pytest.mark.parametrize("level", ["x86-64", "x86-64-v2", "x86-64-v3", "x86-64-v4", "aarch64"])
+@pytest.mark.parametrize("function", _EXACT)
+def test_within_4_ulp(function: str, level: str) -> None:
+    x = _inputs()
+    got = ricci.op(f"y[N] = {function}(x[N])", target=require_target(f"cpu:{level}"))(x)
+    with np.errstate(all="ignore"):
+        exact = _EXACT[function](x.astype(np.float64))
+        rounded = exact.astype(np.float32)
+        special = ~np.isfinite(rounded) | (exact == 0)
+        ulp = np.ldexp(1.0, np.maximum(np.frexp(exact)[1] - 24, -149))
+        errors = np.where(special, 0, np.abs(got - exact) / ulp)
+    np.testing.assert_array_equal(got[special], rounded[special])
+    assert errors.max() <= 4, x[errors.argmax()]
+    assert (np.signbit(got) == np.signbit(rounded))[~np.isnan(rounded)].all()

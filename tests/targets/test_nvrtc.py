@@ -1,0 +1,33 @@
+"""NVIDIA's compiler accepts the CUDA text. This needs no GPU."""
+
+import re
+
+import pytest
+
+import ricci
+from ricci.targets.cuda.compiler import compile_image
+from tests.support.samples import SAMPLES
+from tests.support.toolchains import require_nvrtc
+
+pytest.importorskip("torch")
+
+from benchmarks.operators import Operator, operators
+
+
+def _assert_compiles(text: str, architecture: str) -> None:
+    require_nvrtc()
+    for source in filter(None, re.split(r"// Kernel .*\n", text)):
+        assert compile_image(source, architecture).startswith(b"\x7fELF")
+
+
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90a"])
+@pytest.mark.parametrize("operator", operators("cuda"), ids=lambda operator: operator.name)
+def test_the_yardstick_at_full_size(operator: Operator, architecture: str) -> None:
+    op = ricci.op(operator.ir, operator.specs(), target=f"cuda:{architecture}")
+    _assert_compiles(op.source(), architecture)
+
+
+@pytest.mark.parametrize("sample", SAMPLES)
+def test_every_schedule_on_the_oldest_architecture(sample: str) -> None:
+    op = ricci.op(SAMPLES[sample].text, target="cuda:sm_75")
+    _assert_compiles(op.source(**SAMPLES[sample].arguments()), "sm_75")

@@ -1,0 +1,56 @@
+"""Passes keep results, in the cases where they are most easily lost."""
+
+from contextlib import AbstractContextManager
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import ricci
+from tests.support.parameters import choosing
+
+SOFTMAX = "m[N] >=! x[N, C]; s[N] +=! exp(x[N, C] - m[N]); y[N, C] = exp(x[N, C] - m[N]) / s[N]"
+
+
+def _in_shares(shares: int) -> AbstractContextManager[None]:
+    return choosing(lambda schedule: replace(schedule.default(), shares=shares if schedule.nest.folds else 1))
+
+
+def test_online_softmax_keeps_infinities_and_nan(compiled_target: str) -> None:
+    x = np.random.default_rng(0).normal(size=(5, 200_003)).astype(np.float32)
+    x[0, :-2], x[1], x[2, 77], x[3, 99_999] = -np.inf, -np.inf, np.inf, np.nan
+    op = ricci.op(SOFTMAX, outputs=["s", "y"], target=compiled_target)
+    assert "online softmax" in op.explain(x).kernels[0].reductions
+    for got, expected in zip(op(x), ricci.op(SOFTMAX, outputs=["s", "y"], target="reference")(x)):
+        np.testing.assert_allclose(got, expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("rows", [1, 5])
+def test_a_merge_of_shares_may_be_split_again(rows: int, compiled_target: str) -> None:
+    x = np.arange(rows * 300, dtype=np.int32).reshape(rows, 300)
+    with _in_shares(3):
+        np.testing.assert_array_equal(ricci.op("y[N] +=! x[N, C]", target=compiled_target)(x), x.sum(1))
+
+
+def test_a_write_with_an_axis_of_one_point_sees_old_values(target: str) -> None:
+    x = np.arange(7, dtype=np.float32)[None]
+    ricci.op("x[B, N] =. x[B, 6 - N]", target=target)(x)
+    assert x.tolist() == [[6, 5, 4, 3, 2, 1, 0]]
+
+
+def test_a_read_does_not_move_past_a_write(target: str) -> None:
+    x = np.arange(5, dtype=np.float32)
+    y = ricci.op("old[N] = x[N] * 2; x[N] =. 1; y[N] = old[N] + x[N]", target=target)(x)
+    assert y.tolist() == [1, 3, 5, 7, 9]
+
+
+def test_colliding_sums_into_a_narrow_float_round_once(target: str) -> None:
+    total = np.zeros(2, np.float16)
+    ricci.op("t[i[N]] +=. 1", target=target)(total, np.zeros(5000, np.int32))
+    assert total.tolist() == [5000, 0]
+
+
+def test_a_sum_of_a_whole_contraction(target: str) -> None:
+    a, b = np.arange(9 * 20).reshape(1, 9, 20) % 5, np.arange(20 * 11).reshape(20, 11) % 3
+    op = ricci.op("c[B, M, N] >=! a[B, M, K] + b[K, N]; y[B] +=! c[B, M, N]", target=target)
+    assert op(a, b).tolist() == [(a[0, :, :, None] + b).max(1).sum()]
