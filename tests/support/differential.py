@@ -2,6 +2,7 @@
 
 import re
 from contextlib import nullcontext
+from itertools import pairwise
 from random import Random
 from typing import Any
 
@@ -90,7 +91,7 @@ def check_random_program(seed: int, kind: str, target: str) -> bool:
             for axis in sorted(variable)
         }
         sizes = program.sizes | changes
-        calls.append(sizes | dict.fromkeys(program.twins, sizes[program.twins[0]]))
+        calls.append(sizes | {later: sizes[first] for first, later in pairwise(program.twins)})
     try:
         tested, reference = (
             ricci.op(program.text, declared, outputs=program.outputs, target=name)
