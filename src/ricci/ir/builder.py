@@ -7,7 +7,7 @@ from itertools import count
 from ricci.ir import ops
 from ricci.ir.dtypes import DType
 from ricci.ir.expr import Expr, Operand
-from ricci.ir.kernel import Assign, Barrier, Buffer, For, If, Let, Step, Store
+from ricci.ir.kernel import Assign, Barrier, Buffer, For, If, Let, Prefetch, Step, Store
 from ricci.ir.prims import Prim
 
 
@@ -50,6 +50,9 @@ class Builder:
     ) -> None:
         if mask is not ops.FALSE:
             self.body.append(Store(buffer, offset, value, mask, atomic))
+
+    def prefetch(self, buffer: Buffer, offset: Expr) -> None:
+        self.body.append(Prefetch(buffer, offset))
 
     def barrier(self) -> None:
         self.body.append(Barrier())

@@ -56,6 +56,14 @@ class Store:
 
 
 @dataclass(frozen=True)
+class Prefetch:
+    """A hint that the element will be used soon. The offset may be anything."""
+
+    buffer: Buffer
+    offset: Expr
+
+
+@dataclass(frozen=True)
 class For:
     counter: Expr
     start: Expr
@@ -75,7 +83,7 @@ class Barrier:
     """Waits for every thread of the block, and makes their stores to shared memory visible."""
 
 
-Step: TypeAlias = Let | Assign | Store | For | If | Barrier
+Step: TypeAlias = Let | Assign | Store | Prefetch | For | If | Barrier
 Body: TypeAlias = tuple[Step, ...]
 
 
@@ -106,6 +114,8 @@ def operands(step: Step) -> tuple[Expr, ...]:
             return step.values
         case Store():
             return step.offset, step.value, step.mask
+        case Prefetch():
+            return (step.offset,)
         case For():
             return step.start, step.stop
         case If():
@@ -121,6 +131,8 @@ def with_operands(step: Step, new: Iterable[Expr]) -> Step:
             return replace(step, values=values)
         case Store(), (offset, value, mask):
             return replace(step, offset=offset, value=value, mask=mask)
+        case Prefetch(), (offset,):
+            return replace(step, offset=offset)
         case For(), (start, stop):
             return replace(step, start=start, stop=stop)
         case If(), (condition,):

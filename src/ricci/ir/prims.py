@@ -86,8 +86,8 @@ class Prim(StrEnum):
     SPLAT = auto()
     EXTRACT = auto()  # the attribute is the lane
     ANY = auto()
-    SWAP_LANES = auto()  # lane i takes from lane i ^ attribute
-    SWAP_THREADS = auto()  # likewise, between the threads of a subgroup
+    SHUFFLE = auto()  # (a, b); the attribute lists lanes of the two, numbered one after the other
+    SWAP_THREADS = auto()  # within a subgroup, thread i takes from thread i ^ attribute
 
 
 SYMBOLS = frozenset(

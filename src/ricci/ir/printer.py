@@ -56,7 +56,7 @@ def _spell(expr: Expr, args: list[str]) -> str:
             return f"{expr.attr.name}[{listed.removesuffix(', True')}]"
         case Prim.CAST:
             return f"{expr.dtype}({listed})"
-        case Prim.EXTRACT | Prim.SWAP_LANES | Prim.SWAP_THREADS:
+        case Prim.EXTRACT | Prim.SHUFFLE | Prim.SWAP_THREADS:
             return f"{expr.op}({listed}, {expr.attr})"
     return f"{expr.op}({listed})"
 
@@ -116,6 +116,8 @@ def _show_body(body: kernel.Body, indent: str) -> Iterator[str]:
                 yield f"{indent}for {counter} in range({start}, {stop}):"
             case kernel.If(condition):
                 yield f"{indent}if {condition}:"
+            case kernel.Prefetch(buffer, offset):
+                yield f"{indent}prefetch {buffer.name}[{offset}]"
             case kernel.Barrier():
                 yield f"{indent}barrier"
         if isinstance(step, kernel.For | kernel.If):

@@ -4,7 +4,7 @@ A block of the right operands is packed once and stays in L2. Strips of the left
 are needed and stay in L1. A task shares nothing with the others, so threads never wait for each other.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
 from typing import Any
@@ -18,8 +18,8 @@ from ricci.ir.expr import Expr, node, walk
 from ricci.ir.monoids import Monoid, State
 from ricci.ir.prims import Prim
 from ricci.schedules.capabilities import Capabilities
-from ricci.schedules.contraction import Contraction
-from ricci.schedules.folding import across_lanes, emit_puts, flatten, terms_at
+from ricci.schedules.contraction import Contraction, Side
+from ricci.schedules.folding import across_lanes, emit_puts, flatten, prefetch, terms_at
 from ricci.schedules.layout import Point, Tiling, digits, portion
 from ricci.schedules.nest import Nest
 from ricci.schedules.rows_vectors import TASK_POINTS, lanes_for
@@ -34,6 +34,7 @@ class PackingParameters(Parameters):
     strips: int  # in a task
     panels: int  # in a packed block
     depth: int  # of a packed block along K
+    prefetch: bool = True
 
 
 def _ceil(a: int, b: int) -> int:
@@ -112,6 +113,7 @@ class VectorContraction(Schedule[PackingParameters]):
         return {
             "shares": [1, 2, 3],
             "micro": [(1, 1), (2, 3), (4, 1), (4, 2), (4, 3), (6, 2)],
+            "prefetch": [True, False],
             "strips": [1, 3, 16, 64],
             "panels": [1, 2, 8, 16],
             "depth": [1, 5, 16, 64, 256],
@@ -143,6 +145,7 @@ class _Packed:
         self.nest, self.form, self.lanes, self.lane = nest, form, lanes, ops.lane(lanes)
         (self.rows, self.vectors), self.depth = parameters.micro, parameters.depth
         self.strips, self.panels = parameters.strips, parameters.panels
+        self.prefetches = parameters.prefetch
         self.hazards = _nan_hazards(form)
         # N is counted in vectors. None crosses the end of the innermost axis, so each is contiguous.
         self.columns = Tiling(form.right.axes, {form.right.axes[-1]: lanes})
@@ -247,34 +250,54 @@ class _Packed:
 
     def _pack_right(self, panels: tuple[Expr, Expr], start: Expr, depth: Expr) -> Expr:
         b, form, hazard = self.b, self.form, self._hazard_register()
-        load = form.right.main_load
-        if load is None or load.is_dense(form.right.axes[-1]):
-            order = ((k, panel) for k in b.loop(0, depth) for panel in b.loop(*panels))
-        else:
-            order = ((k, panel) for panel in b.loop(*panels) for k in b.loop(0, depth))
-        for k, panel in order:
-            at = self.batch | form.depth.point(start + k, ops.TRUE)
-            for v in range(self.vectors):
-                offset = (
-                    (panel - panels[0]) * self.panel_pitch + (k * self.vectors + v) * self.lanes + self.lane
-                )
-                self._pack(False, at | self._column(panel * self.vectors + v), offset, hazard)
+
+        def pack(panel: Expr, ks: list[Expr]) -> list[Point]:
+            points = []
+            for v, k in product(range(self.vectors), ks):
+                column = self._column(panel * self.vectors + v)
+                points.append(self.batch | form.depth.point(start + k, ops.TRUE) | column)
+                offset = (panel - panels[0]) * self.panel_pitch + (k * self.vectors + v) * self.lanes
+                self._pack(False, points[-1], offset + self.lane, hazard)
+            return points
+
+        load, inner = form.right.main_load, form.depth.axes[-1]
+        if load is None or not load.is_dense(inner) or load.is_dense(form.right.axes[-1]):
+            for k in b.loop(0, depth):
+                for panel in b.loop(*panels):
+                    self._look_ahead(form.right, pack(panel, [k]), {inner: 4})
+            return self._any(hazard)
+        for panel in b.loop(*panels):  # squares of lanes by lanes, which become transposes in registers
+            for square in b.loop(0, depth // self.lanes):
+                pack(panel, [square * self.lanes + k for k in range(self.lanes)])
+            for k in self._last_steps(depth):
+                pack(panel, [k])
         return self._any(hazard)
+
+    def _last_steps(self, depth: Expr) -> Iterator[Expr]:
+        """The steps along K that do not fill a vector."""
+        if self.depth % self.lanes or self.form.depth.count % self.lanes is not ops.ZERO:
+            yield from self.b.loop(ops.maximum(depth, 0) // self.lanes * self.lanes, depth)
+
+    def _look_ahead(self, side: Side, points: list[Point], shift: dict[Expr, int]) -> None:
+        if self.prefetches and (load := side.main_load):
+            prefetch(self.b, [load], points, shift)
 
     def _pack_left(self, strip: Expr, start: Expr, depth: Expr) -> Expr:
         b, form, hazard = self.b, self.form, self._hazard_register()
+
+        def pack(row: Expr, k: Expr) -> Point:
+            point = self.batch | form.left.space.point(strip * self.rows + row)
+            point |= form.depth.point(start + k, ops.TRUE)
+            self._pack(True, point, row * self.strip_pitch + k, hazard)
+            return point
+
         for row in b.loop(0, self.rows):
-            at = self.batch | form.left.space.point(strip * self.rows + row)
             for v in b.loop(0, depth // self.lanes):
-                k = v * self.lanes + self.lane
-                self._pack(
-                    True, at | form.depth.point(start + k, ops.TRUE), row * self.strip_pitch + k, hazard
+                self._look_ahead(
+                    form.left, [pack(row, v * self.lanes + self.lane)], {form.left.axes[-1]: self.rows}
                 )
-            if self.depth % self.lanes or form.depth.count % self.lanes is not ops.ZERO:
-                for k in b.loop(ops.maximum(depth, 0) // self.lanes * self.lanes, depth):
-                    self._pack(
-                        True, at | form.depth.point(start + k, ops.TRUE), row * self.strip_pitch + k, hazard
-                    )
+            for k in self._last_steps(depth):
+                pack(row, k)
         return self._any(hazard)
 
     def _multiply(self, monoids: list[Monoid], panel: Expr, start: Expr, depth: Expr) -> list[list[State]]:

@@ -1,16 +1,18 @@
 """The steps that every schedule is made of: taking terms, merging states across workers, and storing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, groupby
 
-from ricci.ir import ops
+from ricci.ir import index, ops
 from ricci.ir.builder import Builder
-from ricci.ir.expr import Expr, node
+from ricci.ir.expr import Expr, find, node, substitute
 from ricci.ir.monoids import Monoid, State
 from ricci.ir.prims import Prim
+from ricci.schedules.access import Access
 from ricci.schedules.layout import Point
 from ricci.schedules.nest import Fold, Put
 
+CACHE_LINE = 64
 _WIDEST_SHARED_ROUND = 4  # bits of the thread's number that one exchange through shared memory covers
 
 
@@ -41,18 +43,33 @@ def emit_puts(
             b.store(put.buffer, offset, value, mask, put.monoid.op if put.monoid and atomic else None)
 
 
-def _swapped(b: Builder, op: Prim, monoid: Monoid, state: State, distance: int) -> State:
-    other = tuple(b.let(node(op, part.dtype, (part,), distance)) for part in state)
-    return tuple(map(b.let, monoid.combine(state, other)))
+def prefetch(
+    b: Builder, accesses: Iterable[Access], points: Sequence[Point], shift: Mapping[Expr, int]
+) -> None:
+    """Asks for the cache lines that the accesses will touch at these points, moved by `shift`."""
+    for access in accesses:
+        if find([access.offset], Prim.LOAD):
+            continue
+        ahead = substitute(access.offset, {axis: axis + distance for axis, distance in shift.items()})
+        lines = {}
+        for point in points:
+            offset = point(ahead)
+            terms, place = index.parts(substitute(offset, {s: ops.ZERO for s in offset.free if s.lanes > 1}))
+            line = index.polynomial(terms), place * access.buffer.dtype.size // CACHE_LINE
+            lines[line] = index.polynomial(terms, place)
+        for offset in lines.values():
+            b.prefetch(access.buffer, offset)
+
+
+def _merged(b: Builder, monoid: Monoid, state: State, other: Iterable[Expr]) -> State:
+    return tuple(map(b.let, monoid.combine(state, tuple(map(b.let, other)))))
 
 
 def across_lanes(b: Builder, monoid: Monoid, state: State, lanes: int) -> State:
-    state = tuple(
-        b.let(part if part.lanes > 1 else node(Prim.SPLAT, part.dtype, (part,), None, lanes))
-        for part in state
-    )
+    state = tuple(b.let(p if p.lanes > 1 else node(Prim.SPLAT, p.dtype, (p,), None, lanes)) for p in state)
     for bit in reversed(range(lanes.bit_length() - 1)):
-        state = _swapped(b, Prim.SWAP_LANES, monoid, state, 1 << bit)
+        order = tuple(lane ^ 1 << bit for lane in range(lanes))
+        state = _merged(b, monoid, state, [node(Prim.SHUFFLE, p.dtype, (p, p), order) for p in state])
     return tuple(b.let(node(Prim.EXTRACT, part.dtype, (part,), 0, 1)) for part in state)
 
 
@@ -63,7 +80,9 @@ def across_threads(
     merged = [tuple(map(b.let, state)) for state in states]
     agreed = [bit for bit in bits if 1 << bit < subgroup]
     for bit in agreed:
-        merged = [_swapped(b, Prim.SWAP_THREADS, m, state, 1 << bit) for m, state in zip(monoids, merged)]
+        for i, (monoid, state) in enumerate(zip(monoids, merged)):
+            other = [node(Prim.SWAP_THREADS, part.dtype, (part,), 1 << bit) for part in state]
+            merged[i] = _merged(b, monoid, state, other)
     while distant := [bit for bit in bits if bit not in agreed][:_WIDEST_SHARED_ROUND]:
         merged = _through_shared(b, monoids, merged, distant, agreed)
         agreed += distant

@@ -36,6 +36,9 @@ class RowMapping(ABC):
     def runs(self, last_sweep: bool) -> Iterator[Iterator[list[Point]]]:
         """Batches of columns, in runs. Each run is summed apart, which keeps long sums accurate."""
 
+    def look_ahead(self, level: int, points: list[Point]) -> None:  # noqa: B027
+        """May prefetch, while the sweep of this level is at these points."""
+
     @abstractmethod
     def merge(self, monoids: Sequence[Monoid], states: Sequence[State]) -> list[State]:
         """Combines the states of the workers that share a row."""
@@ -49,13 +52,15 @@ def build_rows(nest: Nest, mapping: RowMapping) -> Builder:
             emit_puts(mapping.b, [put for put in puts if not put.per_column], rows, mapping.leads)
             puts = [put for put in puts if put.per_column]
             if folds or puts:
-                states = iter(_sweep(mapping, rows, folds, puts))
+                states = iter(_sweep(mapping, level, rows, folds, puts))
                 symbols = flatten(fold.state for fold in folds)
                 rows = [row | Point(dict(zip(symbols, flatten(next(states) for _ in folds)))) for row in rows]
     return mapping.b
 
 
-def _sweep(mapping: RowMapping, rows: list[Point], folds: list[Fold], puts: list[Put]) -> list[State]:
+def _sweep(
+    mapping: RowMapping, level: int, rows: list[Point], folds: list[Fold], puts: list[Put]
+) -> list[State]:
     """The result of each fold, for each row."""
     b, pairs = mapping.b, [(row, fold) for row in rows for fold in folds]
     monoids = [fold.monoid for _, fold in pairs]
@@ -67,6 +72,8 @@ def _sweep(mapping: RowMapping, rows: list[Point], folds: list[Fold], puts: list
     for run in mapping.runs(last_sweep=not folds):
         states = totals if mapping.one_run else fresh()
         for columns in run:
+            points = [row | column for row in rows for column in columns]
+            mapping.look_ahead(level, points)
             terms = [terms_at(fold, row, columns) for row, fold in pairs]
             if mapping.one_batch:
                 totals = [monoid.total(t) for monoid, t in zip(monoids, terms)]
@@ -74,7 +81,7 @@ def _sweep(mapping: RowMapping, rows: list[Point], folds: list[Fold], puts: list
                 b.assign(
                     flatten(states), flatten(m.accumulate(s, t) for m, s, t in zip(monoids, states, terms))
                 )
-            emit_puts(b, puts, [row | column for row in rows for column in columns], atomic=mapping.atomic)
+            emit_puts(b, puts, points, atomic=mapping.atomic)
         if not mapping.one_run:
             b.assign(flatten(totals), flatten(m.combine(t, s) for m, t, s in zip(monoids, totals, states)))
     return mapping.merge(monoids, totals)

@@ -14,7 +14,7 @@ from ricci.ir.prims import TRANSCENDENTALS, Prim
 from ricci.schedules import rows
 from ricci.schedules.access import contiguous_axis, length, period
 from ricci.schedules.capabilities import Capabilities
-from ricci.schedules.folding import across_lanes
+from ricci.schedules.folding import across_lanes, prefetch
 from ricci.schedules.layout import ORIGIN, Point, Tiling, moved_last, portion
 from ricci.schedules.nest import Nest, Put
 from ricci.schedules.schedule import Parameters, Schedule
@@ -37,6 +37,7 @@ class VectorParameters(Parameters):
     along: int  # which of the nest's axes runs across the lanes; -1 for none
     tile: tuple[int, ...]  # for each axis: points, or vectors, that are handled together
     task: int  # points in a task
+    ahead: int = 0  # how far to prefetch, in rows of memory; 0 for not at all
 
 
 class VectorRows(Schedule[VectorParameters]):
@@ -69,7 +70,7 @@ class VectorRows(Schedule[VectorParameters]):
         light = sum(1 for _ in walk(nest.exprs)) < 60
         if not nest.columns:
             across = rows.transposed_axis(nest, along)
-            return {along: 2 if light else 1} if across is None else {across: 8 if light else 1}
+            return {along: 2 if light else 1} if across is None else {across: lanes if light else 1}
         reused = rows.reuse_axis(nest, along)
         if along in nest.rows and rows.is_window(nest):
             return {axis: length(axis) for axis in nest.columns} | ({} if reused is None else {reused: 2})
@@ -89,6 +90,7 @@ class VectorRows(Schedule[VectorParameters]):
             "shares": [1, 2, 3, 8] if self.nest.folds else [1],
             "along": [-1, *map(self.nest.axes.index, self.candidates())],
             "tile": [(1,) * count, *tiles, *([(2,) * count] if count <= 3 else [])],
+            "ahead": [0, 1, 4, 16],
             "task": [1 << 4, 1 << 12, TASK_POINTS, 1 << 18],
         }
 
@@ -124,7 +126,7 @@ def _keep_costly_values(nest: Nest, b: Builder) -> Nest:
 
 class _VectorMapping(rows.RowMapping):
     def __init__(self, nest: Nest, device: Capabilities, parameters: VectorParameters) -> None:
-        self.nest = nest
+        self.nest, self.ahead = nest, parameters.ahead
         self.along = nest.axes[parameters.along] if parameters.along >= 0 else None
         self.lanes = 1 if self.along is None else lanes_for(nest, device)
         self.tile = dict(zip(nest.axes, parameters.tile))
@@ -188,6 +190,19 @@ class _VectorMapping(rows.RowMapping):
                 yield from self._loops(
                     inner, [point | Point({axis: place}, {axis: inside}) for point in points]
                 )
+
+    def look_ahead(self, level: int, points: list[Point]) -> None:
+        """The hardware's own prefetching stops at each page, and rests while a sweep works from the cache."""
+        nest, along = self.nest, self.along
+        outer = nest.columns if along in nest.rows else nest.rows
+        if along is None or not outer or not self.ahead:
+            return
+        streams = [a for a in nest.accesses if a.is_dense(along) and outer[-1] in a.offset.free]
+        sweeps = max([fold.level for fold in nest.folds] + [put.level for put in nest.puts if put.per_column])
+        if level == min(1, sweeps):
+            prefetch(self.b, [a for a in streams if not a.is_store], points, {outer[-1]: self.ahead})
+        if level == sweeps - 1:
+            prefetch(self.b, [a for a in streams if a.is_store], points, {})
 
     def merge(self, monoids: Sequence[Monoid], states: Sequence[State]) -> list[State]:
         if self.along not in self.nest.columns:

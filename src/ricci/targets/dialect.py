@@ -57,6 +57,7 @@ class Dialect(ABC):
     cheap_int64: ClassVar[bool] = False
     long_suffix: ClassVar[str] = "LL"
     barrier: ClassVar[str] = ""
+    prefetch: ClassVar[str] = ""  # takes the address
 
     @abstractmethod
     def type(self, dtype: DType, lanes: int = 1) -> str: ...
@@ -193,6 +194,8 @@ class _Printer:
                     yield f"{indent}for ({spelled} {i} = {text(start)}; {i} < {text(stop)}; ++{i}) {{"
                 case kernel.If(condition):
                     yield f"{indent}if ({text(condition)}) {{"
+                case kernel.Prefetch(buffer, offset):
+                    yield indent + dialect.prefetch.format(f"{buffer.name} + {text(offset)}")
                 case kernel.Barrier():
                     yield indent + dialect.barrier
             if isinstance(step, kernel.For | kernel.If):

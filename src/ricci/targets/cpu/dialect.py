@@ -57,6 +57,7 @@ void {entry}(const slot* a) {{
 class C(Dialect):
     has_vectors = True
     cheap_int64 = True
+    prefetch = "__builtin_prefetch({0});"
 
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
@@ -110,10 +111,10 @@ class C(Dialect):
             case Prim.SPLAT:
                 body = f"return ({spelled}){{{', '.join([minus + 'a'] * lanes)}}};"
                 return helper(f"splat_{'mask' if minus else ''}{spelled}", spelled, [self.type(dtype)], body)
-            case Prim.SWAP_LANES:
-                order = ", ".join(str(lane ^ expr.attr) for lane in range(lanes))
+            case Prim.SHUFFLE:
+                order = ", ".join(map(str, expr.attr))
                 indices = self.type(dtype if minus else SIGNED[dtype.bits], lanes)
-                return Instruction(f"SHUFFLE({indices}, {{0}}, {{0}}, {order})", (_SHUFFLE,))
+                return Instruction(f"SHUFFLE({indices}, {{0}}, {{1}}, {order})", (_SHUFFLE,))
             case Prim.LOAD_RUN:
                 return self._load(expr, spelled)
             case Prim.WHERE:

@@ -1,11 +1,12 @@
-"""Memory access by vectors: consecutive lanes become one access, and any others one access a lane."""
+"""Memory access by vectors: one access for consecutive lanes, a transpose for a square, else one a lane."""
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import lru_cache
 
-from ricci.ir import kernel, ops
+from ricci.ir import index, kernel, ops
 from ricci.ir.dtypes import BOOL, INDEX
-from ricci.ir.expr import Expr, Rewriter, node
+from ricci.ir.expr import Expr, Rewriter, find, node
 from ricci.ir.prims import Prim
 
 
@@ -42,18 +43,64 @@ def _run_start(offset: Expr, lanes: int) -> Expr | None:
 
 
 def contiguous_lanes(body: kernel.Body) -> kernel.Body:
-    return kernel.map_bodies(
-        kernel.map_exprs(body, Rewriter(_load)), lambda run: (s for step in run for s in _store(step))
-    )
+    return kernel.map_bodies(body, _straight_run)
 
 
-def _load(old: Expr, new: Expr) -> Expr:
-    if new.op is not Prim.LOAD or new.lanes == 1:
-        return new
-    offset, mask = new.args
-    if (start := _run_start(offset, new.lanes)) is not None:
-        return node(Prim.LOAD_RUN, new.dtype, (start, mask), new.attr, new.lanes)
-    return pack([ops.rebuild(new, (extract(offset, i), extract(mask, i))) for i in range(new.lanes)])
+def _straight_run(run: kernel.Body) -> Iterator[kernel.Step]:
+    loads = find((expr for step in run for expr in kernel.operands(step)), Prim.LOAD)
+    squares = _squares([load for load in loads if load.lanes > 1 and not load.attr.writable])
+
+    def rule(old: Expr, new: Expr) -> Expr:
+        if new.op is not Prim.LOAD or new.lanes == 1:
+            return new
+        offset, mask = new.args
+        if (start := _run_start(offset, new.lanes)) is not None:
+            return node(Prim.LOAD_RUN, new.dtype, (start, mask), new.attr, new.lanes)
+        lanes = [(extract(offset, lane), extract(mask, lane)) for lane in range(new.lanes)]
+        if old not in squares:
+            return pack([ops.rebuild(new, lane) for lane in lanes])
+        rows = [
+            node(Prim.LOAD_RUN, new.dtype, (at - squares[old], ok), new.attr, new.lanes) for at, ok in lanes
+        ]
+        return _transposed(tuple(rows))[squares[old]]
+
+    rewrite = Rewriter(rule)
+    for step in run:
+        yield from _store(kernel.with_operands(step, map(rewrite, kernel.operands(step))))
+
+
+def _squares(loads: list[Expr]) -> dict[Expr, int]:
+    """Gathers at as many consecutive offsets as they have lanes, each with its place among them."""
+    found = {}
+    for family in neighbours(loads).values():
+        for first, load in sorted(family.items()):
+            square = [family.get(first + i) for i in range(load.lanes)]
+            if load not in found and None not in square and _run_start(load.args[0], load.lanes) is None:
+                found |= {member: i for i, member in enumerate(square) if member is not None}
+    return found
+
+
+def neighbours(loads: list[Expr]) -> dict[tuple[kernel.Buffer, Expr, Expr], dict[int, Expr]]:
+    """Loads that differ only by a constant offset: by buffer, base and mask, then by that constant."""
+    families: dict[tuple[kernel.Buffer, Expr, Expr], dict[int, Expr]] = {}
+    for load in loads:
+        terms, place = index.parts(load.args[0])
+        families.setdefault((load.attr, index.polynomial(terms), load.args[1]), {})[place] = load
+    return families
+
+
+@lru_cache(maxsize=4)
+def _transposed(square: tuple[Expr, ...]) -> list[Expr]:
+    """Each round swaps one bit of the row's number with that of the lane's."""
+    rows, lanes = list(square), len(square)
+    for bit in (1 << shift for shift in reversed(range(lanes.bit_length() - 1))):
+        low = tuple(lanes + (i ^ bit) if i & bit else i for i in range(lanes))
+        high = tuple(lanes + i if i & bit else i ^ bit for i in range(lanes))
+        pairs = [(rows[i & ~bit], rows[i | bit]) for i in range(lanes)]
+        rows = [
+            node(Prim.SHUFFLE, rows[0].dtype, pair, high if i & bit else low) for i, pair in enumerate(pairs)
+        ]
+    return rows
 
 
 def _store(step: kernel.Step) -> Iterator[kernel.Step]:

@@ -13,7 +13,7 @@ from ricci.ir.dtypes import UINT32, UNSIGNED, DType
 from ricci.ir.expr import Expr, Rewriter, find, node
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import ALIGNMENT
-from ricci.targets.legalize.lanes import extract, pack
+from ricci.targets.legalize.lanes import extract, neighbours, pack
 
 
 def merge_runs(body: kernel.Body) -> kernel.Body:
@@ -47,10 +47,7 @@ def _word(dtype: DType, count: int) -> tuple[DType, int]:
 
 
 def _merge_loads(run: kernel.Body) -> list[kernel.Step]:
-    families: dict[tuple[kernel.Buffer, Expr, Expr], dict[int, Expr]] = defaultdict(dict)
-    for load in find((expr for step in run for expr in kernel.operands(step)), Prim.LOAD):
-        base, place = _base_and_place(load.args[0])
-        families[load.attr, base, load.args[1]][place] = load
+    families = neighbours(find((expr for step in run for expr in kernel.operands(step)), Prim.LOAD))
     merged: dict[Expr, tuple[int, int]] = {}
     for (buffer, base, _), loads in families.items():
         for places in _runs(buffer, base, loads):
