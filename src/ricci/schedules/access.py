@@ -18,6 +18,10 @@ def length(*axes: Expr) -> int:
     return ops.hint(volume(axes))
 
 
+def ceil_ratio(a: int, b: int) -> int:
+    return -(-a // b)
+
+
 def power_of_two_above(number: int) -> int:
     return 1 << max(0, number - 1).bit_length()
 
@@ -65,7 +69,7 @@ def contiguous_axis(accesses: Sequence[Access], axes: Sequence[Expr], lanes: int
             scattered = 1 if stride in (0, 1) else lanes * (1.5 if access.is_store else 1)
             total += access.points * scattered
         size = max(1, length(axis))
-        return total * (-(-size // lanes) * lanes / size)
+        return total * (ceil_ratio(size, lanes) * lanes / size)
 
     return min(reversed(axes), key=cost)
 

@@ -12,7 +12,7 @@ from ricci.ir.dtypes import INDEX
 from ricci.ir.expr import Expr
 from ricci.ir.monoids import Select, State
 from ricci.ir.tensor import ALIGNMENT
-from ricci.schedules.access import dividing, power_of_two_above
+from ricci.schedules.access import ceil_ratio, dividing, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.contraction import Contraction, Side
 from ricci.schedules.folding import across_threads, bit_field, emit_puts, flatten, terms_at
@@ -57,7 +57,9 @@ class ThreadContraction(Schedule[TileParameters]):
     def _grid(self, threads: tuple[int, int], registers: tuple[int, int]) -> tuple[int, int]:
         """Blocks that work independently, and tiles along the reduction that each steps through."""
         form = self.form
-        m, n = (-(-side.length // (t * r)) for side, t, r in zip((form.left, form.right), threads, registers))
+        m, n = (
+            ceil_ratio(side.length, t * r) for side, t, r in zip((form.left, form.right), threads, registers)
+        )
         batch = max(1, ops.hint(form.batch.count))
         return (batch * m, n) if form.right_folds else (batch * m * n, 1)
 
@@ -84,7 +86,7 @@ class ThreadContraction(Schedule[TileParameters]):
         blocks, steps = self._grid(parameters.threads, parameters.registers)
         left, right = rm * len(form.left.parts), rn * len(form.right.parts)
         step = rm * rn * form.state_bytes / 4 + 0.8 * (left + right) + 6 * (left / tn + right / tm)
-        waves = -(-blocks * parameters.shares // self.device.cores)
+        waves = ceil_ratio(blocks * parameters.shares, self.device.cores)
         busy = max(waves * max(32, tm * tn), 256)  # fewer threads than this cannot hide latency
         work = steps * (ops.hint(form.depth.count) + 32) / parameters.shares
         return busy * (step + 16 / parameters.depth) * work + (4e5 if parameters.shares > 1 else 0)

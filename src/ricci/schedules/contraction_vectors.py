@@ -4,6 +4,7 @@ A block of the right operands is packed once and stays in L2. Strips of the left
 are needed and stay in L1. A task shares nothing with the others, so threads never wait for each other.
 """
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, product
@@ -17,28 +18,26 @@ from ricci.ir.dtypes import BOOL
 from ricci.ir.expr import Expr, node, walk
 from ricci.ir.monoids import Monoid, State
 from ricci.ir.prims import Prim
+from ricci.schedules.access import ceil_ratio, dividing
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.contraction import Contraction, Side
 from ricci.schedules.folding import across_lanes, emit_puts, flatten, prefetch, terms_at
 from ricci.schedules.layout import Point, Tiling, digits, portion
 from ricci.schedules.nest import Nest
-from ricci.schedules.rows_vectors import TASK_POINTS, lanes_for
+from ricci.schedules.rows_vectors import lanes_for
 from ricci.schedules.schedule import Parameters, Schedule
 
 _MOST_TASK_ROWS = 2048  # bounds a task's partial results
+_WAKING_CYCLES = 5000
 
 
 @dataclass(frozen=True)
 class PackingParameters(Parameters):
     micro: tuple[int, int]  # rows and vectors in registers: a strip's height and a panel's width
-    strips: int  # in a task
-    panels: int  # in a packed block
+    m_parts: int  # tasks along M
+    n_parts: int  # packed blocks along N
     depth: int  # of a packed block along K
-    prefetch: bool = True
-
-
-def _ceil(a: int, b: int) -> int:
-    return -(-a // b)
+    prefetch: bool
 
 
 class VectorContraction(Schedule[PackingParameters]):
@@ -46,81 +45,103 @@ class VectorContraction(Schedule[PackingParameters]):
 
     def __init__(self, nest: Nest, device: Capabilities) -> None:
         super().__init__(nest, device)
-        self.form, self.lanes = Contraction(nest), lanes_for(nest, device)
+        self.form = form = Contraction(nest)
+        self.lanes = lanes_for(nest, device)
+        self.batch, self.length = (max(1, ops.hint(axes.count)) for axes in (form.batch, form.depth))
+        self.states = len(flatten(form.identities))
+        inner = list(walk((fold.terms[0] for fold in form.folds), {*form.left.parts, *form.right.parts}))
+        constants = sum(e.op in (Prim.ABS, Prim.NEG, Prim.CONST) for e in inner)
+        self.temporaries = min(5, 1 + constants + 2 * (self.states - len(form.folds)))
+        load = form.right.main_load
+        self.right_is_dense = load is None or load.is_dense(form.right.axes[-1])
 
-    def _micro(self) -> tuple[int, int]:
-        """The tile that fits the registers and wastes the least on loads and on padding."""
-        form = self.form
-        states, left, right = len(flatten(form.identities)), len(form.left.parts), len(form.right.parts)
-        parts = {*form.left.parts, *form.right.parts}
-        inner = list(walk((fold.terms[0] for fold in form.folds), parts))
-        spare = (
-            1 + sum(e.op in (Prim.ABS, Prim.NEG, Prim.CONST) for e in inner) + 2 * (states - len(form.folds))
+    def _micros(self) -> list[tuple[int, int]]:
+        """The tiles that fit the registers."""
+        left, right = len(self.form.left.parts), len(self.form.right.parts)
+        budget = self.device.registers - self.temporaries - left
+        shapes = product((1, 2, 3, 4, 5, 6, 8, 12), (1, 2, 3, 4))
+        return [(m, n) for m, n in shapes if m * n * self.states + n * right <= budget] or [(1, 1)]
+
+    def _depth(self, most: int) -> int:
+        """Equal blocks of whole vectors, or of whole runs of the innermost axis if K has several."""
+        axes, count = self.form.depth.axes, self.form.depth.count
+        unit = max(self.lanes, dividing(axes[-1], most) if len(axes) > 1 else 1)
+        even = ceil_ratio(ceil_ratio(self.length, ceil_ratio(self.length, most)), unit) * unit
+        return min(even if count.is_const and most >= self.lanes else most, max(1, count.high))
+
+    def tile_counts(self, parameters: PackingParameters) -> tuple[int, int]:
+        """Strips in a task, and panels in a block."""
+        (rows, vectors), form = parameters.micro, self.form
+        strips, panels = (
+            ceil_ratio(form.left.length, rows),
+            ceil_ratio(form.right.length, vectors * self.lanes),
+        )
+        return ceil_ratio(strips, parameters.m_parts), ceil_ratio(panels, parameters.n_parts)
+
+    def estimate(self, parameters: PackingParameters) -> float:
+        """Cycles on the busiest core."""
+        (rows, vectors), depth, form, device = parameters.micro, parameters.depth, self.form, self.device
+        strips, panels = self.tile_counts(parameters)
+        height, width = strips * rows, panels * vectors * self.lanes
+        left, right = len(form.left.parts), len(form.right.parts)
+        if height > _MOST_TASK_ROWS + rows or depth * width * 4 * right > 4 * device.l2_bytes:
+            return math.inf
+        m_blocks, n_blocks = ceil_ratio(form.left.length, height), ceil_ratio(form.right.length, width)
+        along_n, along_k = (parameters.shares, 1) if form.right_folds else (1, parameters.shares)
+        tasks = self.batch * m_blocks * (1 if form.right_folds else n_blocks) * parameters.shares
+        k_blocks = ceil_ratio(ceil_ratio(self.length, depth), along_k)
+        held = rows * vectors * self.states
+        step = max(4, held / 2) + 0.06 * (rows * left + 2 * vectors * right)
+        step *= 1.2 if depth * width * 4 * right > 0.6 * device.l2_bytes else 1
+        step *= 1.1 if rows * (depth * 4 * left + width * form.state_bytes) > device.l1_bytes else 1
+        spills = k_blocks > 1 and height * width * form.state_bytes > device.l2_bytes
+        multiplying = strips * panels * (depth * step + 20 + held * (3 if spills else 1))
+        # Packing is slow where it jumps from one short run of memory to the next.
+        right_run = width if self.right_is_dense else depth
+        packed = height * left * (1 + 64 / depth) + width * right * (1 + 256 / right_run)
+        block = k_blocks * (multiplying + packed * depth * (0.3 if parameters.prefetch else 0.33))
+        blocks = ceil_ratio(n_blocks, along_n) if form.right_folds else 1
+        merging = height * width * parameters.shares + 3 * _WAKING_CYCLES if parameters.shares > 1 else 0
+        return (
+            ceil_ratio(tasks, device.cores) * blocks * block
+            + _WAKING_CYCLES * (tasks > 1)
+            + 50 * tasks
+            + merging
         )
 
-        def cost(shape: tuple[int, int]) -> float:
-            rows, vectors = shape
-            padded = _ceil(form.left.length, rows) * _ceil(form.right.length, vectors * self.lanes)
-            return padded * (max(8, rows * vectors * states) + 0.3 * (rows * left + vectors * right))
-
-        shapes = product(range(1, 9), range(1, 5))
-        budget = self.device.registers - min(spare, 5) - left
-        return min(
-            (s for s in shapes if s[0] * s[1] * states + s[1] * right <= budget), key=cost, default=(1, 1)
-        )
+    def _part_counts(self, length: int, longest: int) -> list[int]:
+        """The fewest parts that are short enough, and counts near it that divide well among the cores."""
+        least, cores = ceil_ratio(length, max(1, longest)), self.device.cores
+        factors = [factor for factor in range(1, cores + 1) if cores % factor == 0]
+        return sorted({ceil_ratio(least, factor) * factor for factor in factors} | {least + 1})
 
     def default(self) -> PackingParameters:
         form, device = self.form, self.device
-        micro = rows, vectors = self._micro()
-        length, batch = max(1, ops.hint(form.depth.count)), max(1, ops.hint(form.batch.count))
-        strips, panels = _ceil(form.left.length, rows), _ceil(form.right.length, vectors * self.lanes)
         # With few rows, packing is the main cost, and it is fastest along long rows of the right operand.
-        load = form.right.main_load
-        shallow = form.left.length <= 32 and load is not None and load.is_dense(form.right.axes[-1])
-        deepest = 32 if shallow else device.l1_bytes // 128
-        depth = _ceil(_ceil(length, _ceil(length, deepest)), self.lanes) * self.lanes
-        depth = min(depth if form.depth.count.is_const else deepest, max(1, form.depth.count.high))
-        panel_bytes = (
-            depth
-            * vectors
-            * self.lanes
-            * sum(o.dtype.size for o in form.right.operands or form.left.operands)
-        )
-        strip_bytes = rows * vectors * self.lanes * form.state_bytes
-        widest = max(1, min(device.l2_bytes // 2 // max(1, panel_bytes), device.l1_bytes // 2 // strip_bytes))
-        work = batch * form.left.length * form.right.length * length
-        cores = max(1, min(device.cores, work // (8 * TASK_POINTS)))
-
-        def cost(cut: tuple[int, ...]) -> float:
-            height, width = _ceil(strips, cut[0]) * rows, _ceil(panels, cut[1]) * vectors * self.lanes
-            across = 1 if form.right_folds else cut[1]
-            # Packing an element takes about as long as a dozen multiply-adds.
-            return (
-                _ceil(batch * cut[0] * across, cores)
-                * (height * width + 12 * (height + width))
-                * cut[1]
-                / across
-            )
-
-        least = _ceil(strips * rows, _MOST_TASK_ROWS), _ceil(panels, widest)
-        cut = min(product(*(range(n, n + min(cores, 64)) for n in least)), key=cost)
-        tasks = batch * min(cut[0], strips) * (1 if form.right_folds else min(cut[1], panels))
-        steps = cut[1] if form.right_folds else length // (4 * depth)
-        shares = max(1, min(cores // tasks, steps))
-        return PackingParameters(shares, micro, _ceil(strips, cut[0]), _ceil(panels, cut[1]), depth)
+        depth = self._depth(32 if form.left.length <= 32 and self.right_is_dense else device.l1_bytes // 128)
+        widest = min(2048, device.l2_bytes // 2 // (4 * depth * max(1, len(form.right.parts))))
+        m_parts = self._part_counts(form.left.length, _MOST_TASK_ROWS)
+        n_parts = self._part_counts(form.right.length, widest)
+        options = product({1, device.cores}, self._micros(), m_parts, n_parts, [depth], [True])
+        return min((PackingParameters(*option) for option in options), key=self.estimate)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
+        m, n = self.form.left.length, self.form.right.length
         return {
-            "shares": [1, 2, 3],
-            "micro": [(1, 1), (2, 3), (4, 1), (4, 2), (4, 3), (6, 2)],
+            "shares": sorted({1, 2, 3, self.device.cores}),
+            "micro": self._micros(),
+            "m_parts": sorted(
+                {parts for most in (256, _MOST_TASK_ROWS) for parts in self._part_counts(m, most)}
+            ),
+            "n_parts": sorted(
+                {parts for most in (128, 256, 512, 1024) for parts in self._part_counts(n, most)}
+            ),
+            "depth": sorted({self._depth(most) for most in (5, 16, 32, 64, 128, 192, 256, 384, 512)}),
             "prefetch": [True, False],
-            "strips": [1, 3, 16, 64],
-            "panels": [1, 2, 8, 16],
-            "depth": [1, 5, 16, 64, 256],
         }
 
     def build(self, parameters: PackingParameters) -> Builder:
-        return _Packed(self.nest, self.form, self.lanes, parameters).build()
+        return _Packed(self, parameters).build()
 
 
 def _nan_hazards(form: Contraction) -> dict[Expr, Expr] | None:
@@ -141,10 +162,11 @@ def _nan_hazards(form: Contraction) -> dict[Expr, Expr] | None:
 
 
 class _Packed:
-    def __init__(self, nest: Nest, form: Contraction, lanes: int, parameters: PackingParameters) -> None:
+    def __init__(self, schedule: VectorContraction, parameters: PackingParameters) -> None:
+        nest, form, lanes = schedule.nest, schedule.form, schedule.lanes
         self.nest, self.form, self.lanes, self.lane = nest, form, lanes, ops.lane(lanes)
         (self.rows, self.vectors), self.depth = parameters.micro, parameters.depth
-        self.strips, self.panels = parameters.strips, parameters.panels
+        self.strips, self.panels = schedule.tile_counts(parameters)
         self.prefetches = parameters.prefetch
         self.hazards = _nan_hazards(form)
         # N is counted in vectors. None crosses the end of the innermost axis, so each is contiguous.
@@ -169,7 +191,7 @@ class _Packed:
         )
 
         width = self.vectors * lanes
-        self.strip_pitch = _ceil(self.depth, lanes) * lanes
+        self.strip_pitch = ceil_ratio(self.depth, lanes) * lanes
         self.panel_pitch = (self.depth + 1) * width  # one more, so that panels start in different cache sets
         self.left = [b.shared("left", o.dtype, self.rows * self.strip_pitch) for o in form.left.operands]
         self.right = [b.shared("right", o.dtype, self.panels * self.panel_pitch) for o in form.right.operands]
@@ -285,6 +307,9 @@ class _Packed:
     def _pack_left(self, strip: Expr, start: Expr, depth: Expr) -> Expr:
         b, form, hazard = self.b, self.form, self._hazard_register()
 
+        # Within a run only the innermost axis of K moves, so the rest of the index map is computed once.
+        run = max(self.lanes, math.gcd(self.depth, dividing(form.depth.axes[-1], self.depth)))
+
         def pack(row: Expr, k: Expr) -> Point:
             point = self.batch | form.left.space.point(strip * self.rows + row)
             point |= form.depth.point(start + k, ops.TRUE)
@@ -292,10 +317,10 @@ class _Packed:
             return point
 
         for row in b.loop(0, self.rows):
-            for v in b.loop(0, depth // self.lanes):
-                self._look_ahead(
-                    form.left, [pack(row, v * self.lanes + self.lane)], {form.left.axes[-1]: self.rows}
-                )
+            for part in b.loop(0, depth // run):
+                for v in b.loop(0, run // self.lanes):
+                    point = pack(row, part * run + v * self.lanes + self.lane)
+                    self._look_ahead(form.left, [point], {form.left.axes[-1]: self.rows})
             for k in self._last_steps(depth):
                 pack(row, k)
         return self._any(hazard)

@@ -87,6 +87,11 @@ def _sweep(
     return mapping.merge(monoids, totals)
 
 
+def sweeps(nest: Nest) -> int:
+    levels = [fold.level for fold in nest.folds] + [put.level for put in nest.puts if put.per_column]
+    return max(levels, default=0) + 1
+
+
 def is_window(nest: Nest) -> bool:
     extents = [ops.extent(axis) for axis in nest.columns]
     return all(e.is_const for e in extents) and length(*nest.columns) <= LARGEST_WINDOW

@@ -11,7 +11,7 @@ from ricci.ir.expr import Expr
 from ricci.ir.monoids import Monoid, State
 from ricci.ir.tensor import ALIGNMENT
 from ricci.schedules import rows
-from ricci.schedules.access import contiguous_axis, dividing, length, period, power_of_two_above
+from ricci.schedules.access import ceil_ratio, contiguous_axis, dividing, length, period, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.folding import across_threads
 from ricci.schedules.layout import Point, Tiling, moved_last, portion
@@ -88,17 +88,16 @@ class ThreadRows(Schedule[ThreadParameters]):
         held = prod(tile.values())
         tiles, row_tiles = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile)
         batch = max(1, min(8, _THREAD_POINTS // held))
-        sweeps = len({fold.level for fold in nest.folds} | {put.level for put in nest.puts if put.per_column})
-        team = power_of_two_above(-(-tiles // batch))
-        if team > device.block_threads or sweeps == 1:
+        team = power_of_two_above(ceil_ratio(tiles, batch))
+        if team > device.block_threads or rows.sweeps(nest) == 1:
             filling = power_of_two_above(device.cores * device.core_threads // row_tiles)
             team = min(team, max(256, filling), device.block_threads)
         elif Tiling(nest.columns, tile).count.high <= device.block_threads * batch:
-            team = power_of_two_above(-(-Tiling(nest.columns, tile).count.high // batch))
+            team = power_of_two_above(ceil_ratio(Tiling(nest.columns, tile).count.high, batch))
         team = max(team, min(power_of_two_above(tiles), 8))  # whole sectors of memory
         threads = min(max(team, 128), device.block_threads)
         team = min(team, threads)
-        shares = self._shares(-(-row_tiles * team // threads), length(*nest.columns) // 4)
+        shares = self._shares(ceil_ratio(row_tiles * team, threads), length(*nest.columns) // 4)
         if shares > 1:
             team = threads = min(256, threads)
         return ThreadParameters(shares, self._sizes(tile), threads, team, True, batch)
@@ -119,8 +118,8 @@ class ThreadRows(Schedule[ThreadParameters]):
         team = threads // min(abreast, threads, power_of_two_above(row_tiles))
         if row_tiles >= device.cores * device.core_threads:
             team = 1
-        team = min(team, power_of_two_above(-(-tiles // batch)))
-        blocks = -(-row_tiles * team // threads)
+        team = min(team, power_of_two_above(ceil_ratio(tiles, batch)))
+        blocks = ceil_ratio(row_tiles * team, threads)
         shares = self._shares(blocks, length(*nest.axes) // blocks // 2)
         return ThreadParameters(
             min(shares, max(1, tiles // (team * batch))), self._sizes(tile), threads, team, False, batch

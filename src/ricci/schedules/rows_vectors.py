@@ -12,7 +12,7 @@ from ricci.ir.expr import Expr, Rewriter, walk
 from ricci.ir.monoids import Monoid, State
 from ricci.ir.prims import TRANSCENDENTALS, Prim
 from ricci.schedules import rows
-from ricci.schedules.access import contiguous_axis, length, period
+from ricci.schedules.access import ceil_ratio, contiguous_axis, length, period
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.folding import across_lanes, prefetch
 from ricci.schedules.layout import ORIGIN, Point, Tiling, moved_last, portion
@@ -37,7 +37,7 @@ class VectorParameters(Parameters):
     along: int  # which of the nest's axes runs across the lanes; -1 for none
     tile: tuple[int, ...]  # for each axis: points, or vectors, that are handled together
     task: int  # points in a task
-    ahead: int = 0  # how far to prefetch, in rows of memory; 0 for not at all
+    ahead: int  # how far to prefetch, in rows of memory; 0 for not at all
 
 
 class VectorRows(Schedule[VectorParameters]):
@@ -50,20 +50,20 @@ class VectorRows(Schedule[VectorParameters]):
     def default(self) -> VectorParameters:
         nest, lanes = self.nest, lanes_for(self.nest, self.device)
         if not self.candidates():
-            return VectorParameters(1, -1, (1,) * len(nest.axes), TASK_POINTS)
+            return VectorParameters(1, -1, (1,) * len(nest.axes), TASK_POINTS, 0)
         along = contiguous_axis(nest.accesses, self.candidates(), lanes)
         tile = self._tile(along, lanes)
         steps = {axis: tile.get(axis, 1) * (lanes if axis is along else 1) for axis in nest.rows}
-        tasks = prod(-(-length(axis) // step) for axis, step in steps.items())
+        tasks = prod(ceil_ratio(length(axis), step) for axis, step in steps.items())
         shares = 1
         if nest.folds and tasks < self.device.cores:
             shares = max(
                 1,
                 min(self.device.cores, length(*nest.axes) // (2 * TASK_POINTS), length(*nest.columns) // 256),
             )
-        return VectorParameters(
-            shares, nest.axes.index(along), tuple(tile.get(a, 1) for a in nest.axes), TASK_POINTS
-        )
+        ahead = 8 if along in nest.rows and not rows.is_window(nest) else int(rows.sweeps(nest) > 1)
+        sizes = tuple(tile.get(axis, 1) for axis in nest.axes)
+        return VectorParameters(shares, nest.axes.index(along), sizes, TASK_POINTS, ahead)
 
     def _tile(self, along: Expr, lanes: int) -> dict[Expr, int]:
         nest = self.nest
@@ -76,7 +76,8 @@ class VectorRows(Schedule[VectorParameters]):
             return {axis: length(axis) for axis in nest.columns} | ({} if reused is None else {reused: 2})
         if along in nest.rows:
             inner = nest.columns[-1]
-            return {along: 4 if light else 2, inner: min(8, max(2, period(nest.exprs, inner)))}
+            packed = period(nest.exprs, inner)
+            return {along: (4 if packed > 1 else 8) if light else 2, inner: min(8, max(2, packed))}
         if reused is not None and len(nest.folds) == 1 and all(not put.per_column for put in nest.puts):
             return {along: 2, reused: min(4, length(reused))}
         return {along: 4 if length(along) >= 4 * lanes else 1}
@@ -134,7 +135,9 @@ class _VectorMapping(rows.RowMapping):
         self.tasks = self._boxes(nest.rows, parameters.task * nest.shares // columns)
         batch = prod(map(self._step, nest.columns))
         run = batch * max(128, isqrt(columns // batch)) if nest.folds else 1 << 62
-        self.boxes = self._boxes(nest.columns, min(run, -(-columns // nest.shares)) if nest.folds else run)
+        self.boxes = self._boxes(
+            nest.columns, min(run, ceil_ratio(columns, nest.shares)) if nest.folds else run
+        )
         self.one_run = self.boxes.count is ops.ONE and nest.share is None
         self.one_batch = self.one_run and all(ops.extent(a) is ops.const(self._step(a)) for a in nest.columns)
         self.b = Builder(self.tasks.count * nest.shares)
@@ -150,11 +153,13 @@ class _VectorMapping(rows.RowMapping):
             step, bound = sides[axis], ops.extent(axis).high
             room = max(1, points // prod(sides.values()))
             if axis is across:
-                room = min(room, -(-128 // step))  # a square, so that both layouts use whole cache lines
-            steps = -(-max(1, length(axis)) // step)
+                room = min(
+                    room, ceil_ratio(128, step)
+                )  # a square, so that both layouts use whole cache lines
+            steps = ceil_ratio(max(1, length(axis)), step)
             if room < steps:
-                room = -(-steps // -(-steps // room))  # equal parts
-            sides[axis] = step * min(room, max(1, -(-bound // step)))
+                room = ceil_ratio(steps, ceil_ratio(steps, room))  # equal parts
+            sides[axis] = step * min(room, max(1, ceil_ratio(bound, step)))
         return Tiling(axes, sides)
 
     def rows(self) -> Iterator[list[Point]]:
@@ -198,10 +203,10 @@ class _VectorMapping(rows.RowMapping):
         if along is None or not outer or not self.ahead:
             return
         streams = [a for a in nest.accesses if a.is_dense(along) and outer[-1] in a.offset.free]
-        sweeps = max([fold.level for fold in nest.folds] + [put.level for put in nest.puts if put.per_column])
-        if level == min(1, sweeps):
+        sweeps = rows.sweeps(nest)
+        if level == min(1, sweeps - 1):
             prefetch(self.b, [a for a in streams if not a.is_store], points, {outer[-1]: self.ahead})
-        if level == sweeps - 1:
+        if level == sweeps - 2:
             prefetch(self.b, [a for a in streams if a.is_store], points, {})
 
     def merge(self, monoids: Sequence[Monoid], states: Sequence[State]) -> list[State]:
