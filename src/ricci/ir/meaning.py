@@ -19,6 +19,13 @@ def _power(base: Any, exponent: Any) -> Any:
     return np.where(negative & (np.abs(base) != 1), 0, result)
 
 
+def _modulo(dividend: Any, divisor: Any) -> Any:
+    result = np.remainder(dividend, divisor)
+    if dividend.dtype.kind != "f":
+        return result
+    return np.where(result == 0, np.copysign(0, dividend), result)  # PyTorch's zero, not NumPy's
+
+
 _ELEMENTWISE: dict[Prim, Callable[..., Any]] = {
     Prim.PRODUCT: lambda *factors: reduce(np.multiply, factors),
     Prim.NEGATIVE: lambda x: x < 0,
@@ -28,7 +35,7 @@ _ELEMENTWISE: dict[Prim, Callable[..., Any]] = {
     Prim.DIV: lambda a, b: a / b if a.dtype.kind == "f" else (a - np.fmod(a, b)) // b,
     Prim.REM: np.fmod,
     Prim.FLOORDIV: np.floor_divide,
-    Prim.MOD: np.remainder,
+    Prim.MOD: _modulo,
     Prim.NEG: np.negative,
     Prim.ABS: np.abs,
     Prim.MAX: np.maximum,

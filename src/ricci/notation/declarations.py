@@ -87,9 +87,10 @@ def _dimension(source: Source, span: Span, constants: Mapping[str, float]) -> Di
     name, digits = found[1], found[2] or found[3]
     size = int(digits.replace("_", "")) if digits else None
     if name is not None and name in constants:
-        if not isinstance(constants[name], int) or constants[name] < 0:
-            raise source.error(span, f"the constant `{name}` is {constants[name]}, which is no size")
-        name, size = None, int(constants[name])
+        value = constants[name]
+        if not isinstance(value, int) or value < 0:
+            raise source.error(span, f"the constant `{name}` is {value}, which is no size")
+        name, size = None, int(value)
     if size is not None and size > LARGEST_SIZE:
         raise source.error(span, f"the size {size} is above the limit of 2**40", kind=LimitError)
     return Dimension(name, size)

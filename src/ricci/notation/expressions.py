@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from ricci.errors import ArgumentError, DivisionError, RangeError
 from ricci.ir import ops
-from ricci.ir.dtypes import BOOL, FLOAT32, INDEX, DType
+from ricci.ir.dtypes import BOOL, FLOAT32, INDEX, INT64, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Tensor
@@ -56,7 +56,7 @@ class Translator:
     def __init__(self, scope: Scope, ranges: Ranges) -> None:
         self.scope, self.source, self.ranges = scope, scope.source, ranges
         self.axes: dict[str, Expr] = {}
-        self._in_subscript = False  # where integers never wrap, and `/` between them is no surprise
+        self._in_subscript = False  # where integers have 64 bits, and `/` between them is no surprise
         self._in_extent = False  # where a name is a size, even if it is an axis too
 
     @contextmanager
@@ -69,6 +69,8 @@ class Translator:
     def value(self, node: ast.expr) -> Value:
         with self.at(node):
             value = self._translate(node)
+        if self._in_subscript and _may_pass_int64(value.expr):
+            return value.cast(INT64)  # it wraps, so no proof about the exact value may spare its check
         fits = not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high)
         return value if fits or value.weak or self._in_subscript else value.cast(value.dtype)
 
@@ -320,6 +322,13 @@ class Translator:
             return _as_read(self.scope.type_of(node.id))
         with self.ranges.assuming(ops.FALSE):  # nothing is read
             return self.value(node).dtype
+
+
+def _may_pass_int64(expr: Expr) -> bool:
+    """The bounds of variable sizes are too loose to tell by: a product of three would always seem to."""
+    if expr.dtype is not INDEX or INT64.holds(expr.low, expr.high):
+        return False
+    return bool(expr.free) and not any(symbol.op is Prim.SIZE for symbol in expr.free)
 
 
 def _as_read(dtype: DType) -> DType:
