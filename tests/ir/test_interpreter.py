@@ -157,6 +157,9 @@ def test_signed_zeros_survive():
     a = torch.tensor([0.0, -0.0, -0.25, -1.0])
     formulas = {
         "-a[N]": -a,
+        "a[N] % 1": a % 1,
+        "a[N] % -1": a % -1,
+        "a[N] // -2": a // -2,
         "a[N] * 0": a * 0,
         "a[N] + 0": a + 0,
         "round(a[N])": a.round(),

@@ -68,3 +68,8 @@ def test_common_bounds_cost_the_kernel_no_check(text):
 
 def test_an_index_from_data_is_checked_in_the_kernel():
     assert "check(" in ricci.op("y[N] = x[i[N]]", ["x=float32[L]", "i=int32[M]"], target="reference").source()
+
+
+def test_a_subscript_that_passes_int64_wraps_alike_everywhere(target):
+    made = ricci.op(f"y[N] = x[{' * '.join('N' * 10)} % 3] where N in 300", target=target)
+    assert made(np.arange(3)).tolist() == (np.arange(300) ** 10 % 3).tolist()
