@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import ricci
-from ricci.errors import LimitError
+from ricci.errors import DivisionError, LimitError, RangeError
 from ricci.ir.dtypes import TENSOR_TYPES
 from tests.support.cuda_stand_in.alignment import true_alignment
 from tests.support.parameters import choosing, random_mix
@@ -32,6 +32,8 @@ def _values(tensor: Tensor, sizes: dict[str, int], non_finite: bool, rng: np.ran
     else:
         low, stop = 0 if tensor.dtype in ("uint8", "bool") else -LARGEST_INPUT, LARGEST_INPUT + 1
     values = np.array(rng.integers(low, stop, shape), np.float64)
+    if tensor.zero_faults:
+        values = np.array(np.abs(values) + 1 if tensor.points_into else np.where(values, values, 2))
     if non_finite and tensor.kind == "float" and values.size:
         for special in rng.choice([np.nan, np.inf, -np.inf, -np.inf], rng.integers(4)):
             values.flat[rng.integers(values.size)] = special
@@ -67,9 +69,7 @@ def _declarations(program: Program, inputs: list[Tensor], variable: set[str], rn
 def _outcome(op: Any, arguments: dict[str, Array]) -> list[Array] | ricci.Error:
     try:
         results = op(**arguments)
-    except (IndexError, ValueError) as error:
-        if not isinstance(error, ricci.Error):
-            raise
+    except ricci.Error as error:
         return error
     return [*(results if isinstance(results, tuple) else [results]), *arguments.values()]
 
@@ -87,7 +87,7 @@ def check_random_program(seed: int, kind: str, target: str) -> bool:
     calls = [program.sizes]
     for _ in range(2 * bool(variable)):
         changes = {
-            axis: rng.choice([1, program.sizes[axis] // 2, program.sizes[axis] + 3])
+            axis: rng.choice([0, 1, program.sizes[axis] // 2, program.sizes[axis] + 3])
             for axis in sorted(variable)
         }
         sizes = program.sizes | changes
@@ -110,6 +110,9 @@ def check_random_program(seed: int, kind: str, target: str) -> bool:
         for sizes in calls:
             values = np.random.default_rng(seed)
             arrays = {t.name: _values(t, sizes, program.non_finite, values) for t in inputs}
+            if program.faulty and (risky := [t for t in inputs if t.zero_faults and arrays[t.name].size]):
+                spoiled = arrays[rng.choice(risky).name]
+                spoiled.flat[rng.choice([0, -1, rng.randrange(spoiled.size)])] = 0
             given, copies = ({n: _laid_out(a, layouts[n]) for n, a in arrays.items()} for _ in range(2))
             try:
                 expected, got = _outcome(reference, copies), _outcome(tested, given)
@@ -125,9 +128,12 @@ def check_random_program(seed: int, kind: str, target: str) -> bool:
 
 def _compare(program: Program, names: list[str], got: Any, expected: Any, has_empty_axis: bool) -> bool:
     if isinstance(expected, ricci.Error):
-        if not has_empty_axis:
+        if has_empty_axis:
+            return False
+        if not (program.faulty and isinstance(expected, RangeError | DivisionError)):
             raise expected
-        return False
+        assert isinstance(got, RangeError | DivisionError), expected
+        return True
     if isinstance(got, ricci.Error):
         raise got
     for name, actual, wanted in zip(names, got, expected, strict=True):

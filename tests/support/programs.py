@@ -40,6 +40,7 @@ class Tensor:
     dtype: str = ""  # of an input
     points_into: str | None = None  # the dimension that its values index
     strays: bool = False  # whether some of those indices are out of range
+    zero_faults: bool = False  # as a divisor or an index from 1; padding, which loads zeros, must not fault
     written: bool = False
 
 
@@ -48,6 +49,7 @@ class Program:
     sizes: dict[str, int]
     twins: tuple[str, ...]  # two axes that always have one extent, so that reads can confuse them
     non_finite: bool
+    faulty: bool  # whether an input holds a value that may raise an error
     statements: list[str] = field(default_factory=list)
     inputs: list[Tensor] = field(default_factory=list)
     outputs: list[str] = field(default_factory=list)
@@ -86,7 +88,7 @@ class _Writer:
         pairs = [pair for pair in combinations(sizes, 2) if max(sizes[axis] for axis in pair) <= 64]
         twins = rng.choice(pairs) if pairs and rng.random() < 0.5 else ()
         sizes |= dict.fromkeys(twins, sizes[twins[0]]) if twins else {}
-        self.program = Program(sizes, twins, non_finite=rng.random() < 0.25)
+        self.program = Program(sizes, twins, non_finite=rng.random() < 0.25, faulty=rng.random() < 0.15)
         mixed = [*FLOATS, *INTEGERS, *FLOAT8, "bool"]
         self.dtypes = rng.choice([["float32"], [rng.choice(FLOATS)], [rng.choice(INTEGERS)], FLOATS, mixed])
         self.results: list[Tensor] = []
@@ -117,8 +119,13 @@ class _Writer:
 
     def pointer(self, dim: str, axes: Axes, strays: bool) -> str:
         tensor = self.input(axes, self.rng.choice(["int32", "int64"]))
-        tensor.points_into, tensor.strays = dim, strays
-        return self.read(tensor).text
+        tensor.points_into, tensor.strays, tensor.zero_faults = dim, strays, not strays
+        return self.read(tensor).text + " - 1" * tensor.zero_faults
+
+    def quotient(self, dividend: Term, axes: Axes) -> Term:
+        divisor = self.input(self.some(axes), "int32")
+        divisor.zero_faults = True
+        return self.joined(self.rng.choice(["({} // {})", "({} % {})"]), dividend, self.read(divisor))
 
     def computed_index(self, axes: Axes) -> str:
         integers = [t for t in self.results if t.kind == "int" and set(t.dims) <= set(axes)]
@@ -208,6 +215,8 @@ class _Writer:
         return self.around(self.expression(axes, depth - 1), axes, depth)
 
     def around(self, inner: Term, axes: Axes, depth: int = 1) -> Term:
+        if self.chance(0.5 if self.program.faulty else 0.1):
+            return self.quotient(inner, axes)
         if self.chance(0.6):
             return self.joined(self.operator(), inner, self.expression(axes, depth - 1))
         if self.chance(0.3):
@@ -391,6 +400,7 @@ class _Writer:
 
     def finished(self) -> Program:
         program = self.program
-        names = [t.name for t in self.results if t is self.results[-1] or self.chance(0.2)]
+        # A fault in an element that no output needs may go unnoticed.
+        names = [t.name for t in self.results if program.faulty or t is self.results[-1] or self.chance(0.2)]
         program.outputs = list(dict.fromkeys([*program.outputs, *names, *program.inexact]))
         return program

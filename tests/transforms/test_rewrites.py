@@ -54,3 +54,11 @@ def test_a_sum_of_a_whole_contraction(target: str) -> None:
     a, b = np.arange(9 * 20).reshape(1, 9, 20) % 5, np.arange(20 * 11).reshape(20, 11) % 3
     op = ricci.op("c[B, M, N] >=! a[B, M, K] + b[K, N]; y[B] +=! c[B, M, N]", target=target)
     assert op(a, b).tolist() == [(a[0, :, :, None] + b).max(1).sum()]
+
+
+def test_a_split_that_lets_axes_merge(compiled_target: str) -> None:
+    """Only the epilogue keeps B and C apart, so the kernel for the shares has fewer axes than the whole."""
+    x, w = np.arange(6 * 7 * 100).reshape(6, 7, 100), np.arange(700).reshape(100, 7)
+    op = ricci.op("t[B, C] +=! x[A, B, C]; y[B, C] = t[B, C] * w[C, B]", target=compiled_target)
+    with _in_shares(2):
+        np.testing.assert_array_equal(op(x, w), x.sum(0) * w.T)

@@ -7,6 +7,7 @@
 #define __shared__ static __attribute__((section("shared_memory")))
 #define threadIdx stand_in_thread
 #define blockIdx stand_in_block
+static const struct { unsigned y = 1; } gridDim;
 #define __syncthreads stand_in_barrier
 
 typedef unsigned long long Bits;
