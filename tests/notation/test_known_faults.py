@@ -138,6 +138,25 @@ def test_padding_contributes_the_identity(dtype, target):
     assert [result.item() for result in made(np.arange(-2, -39, -1).astype(dtype))] == [-2, -703, 2, 36]
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32])
+def test_a_negation_survives_nested_minima(dtype, target):
+    """ptxas once lost the sign as it joined two of them into one instruction."""
+    a, b, c = np.random.default_rng(0).integers(-100, 100, (3, 40, 24)).astype(dtype)
+    negations = ["-a[N, K]", "0 - a[N, K]", "a[N, K] * -1", "bitwise_not(a[N, K]) + 1", "a[N, K] // -1"]
+    for negation in negations:
+        made = several(
+            target,
+            f"p[N] min=! {negation}",
+            f"q[N, K] = max(max(b[N, K], {negation}), c[N, K])",
+            f"r[N, M] min=! {negation} + b[M, K]",
+            "s[N, M] max=! a[N, K] - b[M, K]",
+        )
+        pairs = b[None] - a[:, None]
+        expected = (-a).min(1), np.maximum(np.maximum(b, -a), c), pairs.min(2), (-pairs).max(2)
+        for result, wanted in zip(made(a=a, b=b, c=c), expected, strict=True):
+            np.testing.assert_array_equal(result, wanted)
+
+
 @pytest.mark.parametrize("dtype", [np.float32, np.int32])
 def test_min_plus_of_ragged_tiles(dtype, target):
     made = ricci.op("c[M, N] <=! a[M, K] + b[K, N]", target=target)

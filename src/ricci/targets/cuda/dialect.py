@@ -10,6 +10,7 @@ from ricci.targets.dialect import ENTRY, LIBRARY, Instruction, call, number_name
 from ricci.targets.thread_dialect import ThreadDialect
 
 _INLINE = "__device__ __forceinline__ "
+_MINUS_ONE = _INLINE + "unsigned minus_one() { return 0u - gridDim.y; }"  # grids have one dimension
 _CONSTRAINTS = {"float": "f", "unsigned short": "h", "unsigned": "r"}
 _BITCASTS = {
     (FLOAT32, True): "__uint_as_float({0})",
@@ -28,6 +29,26 @@ def _ptx(mnemonic: str, result: str, *operands: str) -> Instruction:
     return call(name, len(operands), f"{_INLINE}{result} {name}({parameters}) {{ {body} }}")
 
 
+def _hidden_negation(expr: Expr) -> str | None:
+    """ptxas 13.0 drops an operand's minus sign when it joins two integer minima or maxima into VIMNMX3.
+
+    So a negation is a product with a -1 that it cannot see. That is one instruction, as a subtraction is.
+    """
+    if not expr.dtype.is_integer or expr.dtype.bits > 32:
+        return None
+    constants = [arg.attr if arg.is_const else None for arg in expr.args]
+    match expr.op:
+        case Prim.NEG:
+            return "(unsigned){0} * minus_one()"
+        case Prim.SUB if constants[1] is None and (expr.dtype.kind != "index" or constants[0] == 0):
+            return "(unsigned){0} + (unsigned){1} * minus_one()"
+        case Prim.MUL if -1 in constants:
+            return f"(unsigned){{{1 - constants.index(-1)}}} * minus_one()"
+        case Prim.BIT_NOT:
+            return "(unsigned){0} ^ minus_one()"
+    return None
+
+
 class Cuda(ThreadDialect):
     barrier = "__syncthreads();"
     function_prefix = _INLINE
@@ -44,6 +65,7 @@ class Cuda(ThreadDialect):
     vector_names: ClassVar = names | {"uint32": "uint", "int64": "longlong", "uint64": "ulonglong"}
 
     def __init__(self, version: int) -> None:
+        self.hides_negation = version >= 90
         self.table = {
             (Prim.CAST, FLOAT32, FLOAT16): _ptx("cvt.f32.f16", "float", "unsigned short"),
             (Prim.CAST, FLOAT16, FLOAT32): _ptx("cvt.rn.f16.f32", "unsigned short", "float"),
@@ -70,6 +92,8 @@ class Cuda(ThreadDialect):
             return Instruction(f"(({spelled}){cast})")
         if op in LIBRARY and dtype.is_float:
             return call(LIBRARY[op] + "f" * (dtype is FLOAT32), len(expr.args))
+        if self.hides_negation and (negation := _hidden_negation(expr)):
+            return Instruction(f"(({spelled})({negation}))", (_MINUS_ONE,))
         return self.table.get((op, dtype, source)) or super().special(expr)
 
     def vector(self, spelled: str, lanes: str) -> str:
