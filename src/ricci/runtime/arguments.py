@@ -93,7 +93,7 @@ class Arguments:
     def need_nothing(self) -> bool:
         """Whether arguments like these can go straight to the kernels."""
         unchanged = all(value is given for value, given in zip(self.values, self.given))
-        return unchanged and not self.written and not self.tracked
+        return unchanged and not self.tracked
 
     def _memory(self, position: int) -> Memory:
         value = self.values[position]

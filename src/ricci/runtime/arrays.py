@@ -66,7 +66,8 @@ class Memory(NamedTuple):
     address: int
     layout: Layout
 
-    def _span(self) -> range:
+    @property
+    def span(self) -> range:
         """The bytes from its first element to its last."""
         layout, size = self.layout, self.layout.dtype.size
         if 0 in layout.shape:
@@ -77,7 +78,7 @@ class Memory(NamedTuple):
 
     def is_near(self, other: "Memory") -> bool:
         """Whether their spans meet, as those of interleaved views do too."""
-        a, b = self._span(), other._span()
+        a, b = self.span, other.span
         return max(a.start, b.start) < min(a.stop, b.stop)
 
     def shares_elements(self, other: "Memory") -> bool:
@@ -116,6 +117,10 @@ class Library(ABC):
     @abstractmethod
     def key(array: Any) -> Hashable:
         """Quick to get, and equal only for arrays that a call treats alike."""
+
+    def recognizer(self, arrays: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
+        """A test, quicker than `key`, that accepts only arguments with the same keys as these arrays."""
+        return None
 
     @abstractmethod
     def plain(self, name: str, array: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.runtime import arrays
 from ricci.runtime.arguments import Arguments
-from ricci.runtime.arrays import Memory
+from ricci.runtime.arrays import Layout, Memory
 from ricci.runtime.variants import Output
 
 
@@ -64,6 +64,14 @@ class Delivery:
         new = [found for found, output in zip(self._destinations, self._outputs) if output.position is None]
         direct = [destination.array for destination in new if destination and destination.direct]
         return direct if len(direct) == len(new) else None
+
+    @property
+    def direct_layout(self) -> Layout | None:
+        """That of `out`, if it is the one output and kernels write straight into it."""
+        only = (
+            self._destinations[0] if len(self._outputs) == 1 and self._outputs[0].position is None else None
+        )
+        return only.memory.layout if only and only.direct and only.array is only.given else None
 
     def finish(self, computed: Any) -> Any:
         """Takes and gives one result bare, several as a tuple."""

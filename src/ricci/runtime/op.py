@@ -2,9 +2,7 @@
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any, TypeVar
-
-import numpy as np
+from typing import Any
 
 from ricci import targets
 from ricci.errors import ArgumentTypeError
@@ -14,25 +12,10 @@ from ricci.runtime import arrays
 from ricci.runtime.arguments import Arguments, as_number, in_order
 from ricci.runtime.delivery import Delivery
 from ricci.runtime.report import Report, report
-from ricci.runtime.runner import Call, FaultWord
-from ricci.runtime.signature import describe, number_type, value_keys
+from ricci.runtime.runner import FaultWord
+from ricci.runtime.shortcuts import Shortcuts, remember
+from ricci.runtime.signature import describe, number_type
 from ricci.runtime.variants import Prepared, Variants
-
-_MOST_SHAPES_KEPT = 1024
-_Kept = TypeVar("_Kept")
-
-
-def _integer_key(number: int) -> Hashable:
-    return -(2**31) <= number < 2**31 or (-(2**63) <= number < 2**63,)
-
-
-# By type. An argument of any other type takes the long way, and a tensor's type is added once it is seen.
-_KEYS: dict[type, Callable[[Any], Hashable]] = {
-    np.ndarray: arrays.NUMPY.key,
-    float: type,
-    bool: type,
-    int: _integer_key,
-}
 
 
 class Op:
@@ -44,8 +27,7 @@ class Op:
         self._variants = Variants(script, target)
         self._fault_words = self._variants.fault_words
         self._prepared: dict[Hashable, Prepared] = {}
-        self._shortcuts: dict[Hashable, Call] = {}
-        self._value_keys = value_keys(script)
+        self._shortcuts = Shortcuts(script)
         self._variants.check_declared()
 
     def __call__(self, /, *args: Any, out: Any = None, **by_name: Any) -> Any:
@@ -57,24 +39,16 @@ class Op:
         if self._fault_words:
             for word in self._fault_words:
                 word.check()
-        key = self._key(args) if out is None else None
-        call = self._shortcuts.get(key)
-        return call(args, None) if call else self._call_carefully(args, out)
+        shortcuts = self._shortcuts
+        if out is None and (latest := shortcuts.latest) and latest[0](args):
+            return latest[1](args, None)
+        shortcut = shortcuts.by_key.get(shortcuts.key(args, out))
+        result = shortcut and shortcut(args, out)
+        return self._call_carefully(args, out) if result is None else result
 
     def _is_an_input(self, args: Sequence[Any]) -> bool:
         """`out=` is the op's own input of that name, unless that was passed by position."""
         return list(self._script.parameters).index("out") >= len(args)
-
-    def _key(self, args: Sequence[Any]) -> Hashable | None:
-        key = []
-        try:
-            for argument in args:
-                key.append(_KEYS[type(argument)](argument))
-            for position, value_key in self._value_keys:
-                key.append(type(args[position]) is int and value_key(args[position]))
-        except (KeyError, IndexError, RuntimeError):  # the long way will say what is wrong, if anything is
-            return None
-        return tuple(key)
 
     def _call_carefully(self, args: Sequence[Any], out: Any) -> Any:
         arguments = Arguments(self._script, in_order(self._script, args, {}))
@@ -83,19 +57,16 @@ class Op:
         delivery = Delivery(arguments, prepared.outputs, out)
         computed = prepared.call(arguments.values, delivery.direct_results())
         arguments.publish_writes()
-        if out is None and arguments.need_nothing:
-            for position, library in zip(arguments.layouts, arguments.libraries):
-                _KEYS.setdefault(type(args[position]), library.key)
-            if (key := self._key(args)) is not None:
-                _remember(self._shortcuts, key, prepared.call)
+        if arguments.need_nothing and (out is None or delivery.direct_layout):
+            self._shortcuts.add(arguments, out, delivery.direct_layout, prepared.call)
         return delivery.finish(computed)
 
     def _prepare(self, arguments: Arguments) -> Prepared:
         described = arguments.described(staged=False)
-        decisive = tuple(value_key(described[position]) for position, value_key in self._value_keys)
+        decisive = tuple(value_key(described[position]) for position, value_key in self._shortcuts.value_keys)
         kinds = tuple(d if isinstance(d, arrays.Layout) else number_type(d) for d in described)
         key = kinds, decisive, tuple(arguments.libraries)
-        return self._prepared.get(key) or _remember(self._prepared, key, self._variants.prepare(arguments))
+        return self._prepared.get(key) or remember(self._prepared, key, self._variants.prepare(arguments))
 
     def source(self, /, *args: Any, **by_name: Any) -> str:
         """The text generated for these arguments, or for the declared inputs. It needs no device."""
@@ -125,13 +96,6 @@ class Op:
 
     def __repr__(self) -> str:
         return f"<ricci op {self.name}({', '.join(self._script.parameters)})>"
-
-
-def _remember(table: dict[Hashable, _Kept], key: Hashable, value: _Kept) -> _Kept:
-    if len(table) >= _MOST_SHAPES_KEPT:
-        table.clear()
-    table[key] = value
-    return value
 
 
 def op(

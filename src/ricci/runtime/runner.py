@@ -120,7 +120,11 @@ def _address(array: Any) -> int:
 
 
 def _picker(slots: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    return itemgetter(*slots) if len(slots) > 1 else lambda values: [values[slot] for slot in slots]
+    return (
+        itemgetter(*slots)
+        if len(slots) > 1
+        else itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+    )
 
 
 def _converter(scalar: Expr) -> Callable[[Any], float]:
@@ -138,6 +142,9 @@ def direct_call(
     faults, launch, tensors = bound.executable.faults, bound.launch, _picker(bound.inputs)
     address = library.address if all(other is library for other in libraries) else _address
 
+    if len(allocators) == 1 and not (faults or allocate_arena or bound.executable.written):
+        return _single_result_call(bound, tensors, allocators[0], address, queue)
+
     def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
         try:
             arrays = [*tensors(arguments), *(results or [allocate() for allocate in allocators])]
@@ -153,6 +160,27 @@ def direct_call(
         else:
             launch(list(map(address, arrays)), arena_address, word and word.handle, arguments, queue())
         return outputs(arrays)
+
+    return call
+
+
+def _single_result_call(
+    bound: Bound,
+    tensors: Callable[[Sequence[Any]], Sequence[Any]],
+    allocate: Callable[[], Any],
+    address: Callable[[Any], int],
+    queue: Callable[[], Any],
+) -> Call:
+    """The usual case, with nothing to skip: on small tensors the interpreter's own steps are the cost."""
+    launch = bound.launch
+
+    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
+        try:
+            result = results[0] if results else allocate()
+        except (MemoryError, RuntimeError, ValueError) as error:
+            raise bound.out_of_memory(error) from None
+        launch([*map(address, tensors(arguments)), address(result)], 0, 0, arguments, queue())
+        return result
 
     return call
 

@@ -1,6 +1,6 @@
 """PyTorch tensors as arguments. Imported only once a tensor has been passed."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -32,6 +32,24 @@ class _Torch(Library):
             array.requires_grad and torch.is_grad_enabled(),
             forward_ad._current_level >= 0 and _is_transformed(array),
         )
+
+    def recognizer(self, arrays: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
+        alignment, address, count = 1 if arrays[0].is_cpu else ALIGNMENT, self.address, len(arrays)
+        if any(array.requires_grad or not address(array) or address(array) % alignment for array in arrays):
+            return None
+        # Dynamo's guard compares class, dispatch keys, type, device, sizes and strides in one call.
+        sizes, strides = [list(a.shape) for a in arrays], [list(a.stride()) for a in arrays]
+        alike = _guards.TensorGuards(*arrays, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+
+        def recognizes(others: Sequence[Any]) -> bool:
+            if len(others) != count or not alike(*others) or forward_ad._current_level >= 0:
+                return False
+            for other in others:  # noqa: SIM110  (a generator would double the cost)
+                if not (start := address(other)) or start % alignment:
+                    return False
+            return True
+
+        return recognizes
 
     def plain(self, name: str, array: Any) -> Any:
         if array.layout is not torch.strided or array.is_nested:

@@ -71,7 +71,7 @@ def _straight_run(run: kernel.Body) -> Iterator[kernel.Step]:
 
 def _squares(loads: list[Expr]) -> dict[Expr, int]:
     """Gathers at as many consecutive offsets as they have lanes, each with its place among them."""
-    found = {}
+    found: dict[Expr, int] = {}
     for family in neighbours(loads).values():
         for first, load in sorted(family.items()):
             square = [family.get(first + i) for i in range(load.lanes)]
