@@ -329,7 +329,8 @@ class _Packed:
         """The micro-kernel. For each vector of the tile, row by row: the state of each fold."""
         b, form, tile = self.b, self.form, list(product(range(self.rows), range(self.vectors)))
         states = [[b.registers(unit, self.lanes) for unit in form.identities] for _ in tile]
-        for k in b.loop(0, depth, unroll=4):
+        # Not unrolled: where the depth varies, gcc peels the loop and then spills the tile.
+        for k in b.loop(0, depth):
             at, values = self.batch | form.depth.point(start + k, ops.TRUE), []
             for (row, v), state in zip(tile, states):
                 offset = panel * self.panel_pitch + (k * self.vectors + v) * self.lanes + self.lane

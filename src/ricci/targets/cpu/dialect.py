@@ -73,9 +73,6 @@ class C(Dialect):
         suffix = "f" * (dtype is FLOAT32)
         return f'__builtin_nan{suffix}("")' if is_nan else f"__builtin_inf{suffix}()"
 
-    def unroll(self, times: int) -> str:
-        return f"#pragma GCC unroll {times}"
-
     def special(self, expr: Expr) -> Instruction | None:
         op, dtype, spelled = expr.op, expr.dtype, self.type(expr.dtype, expr.lanes)
         if op is Prim.BLOCK:
