@@ -79,3 +79,14 @@ def test_the_text_for_a_chain_grows_linearly(other: str, name: str) -> None:
         return len(ricci.op(";".join(steps), ["t0=float32[1000]"], target=name).source())
 
     assert characters(60) < 3 * characters(30) < 1_000_000
+
+
+@pytest.mark.parametrize(
+    ("table", "heads", "kernels"),
+    [("cos(S * f[D])", 32, 2), ("cos(S * f[D])", 2, 1), ("exp(S * f[D])", 32, 1)],
+)
+def test_a_slow_function_is_not_repeated_along_a_broadcast(
+    table: str, heads: int, kernels: int, name: str
+) -> None:
+    text = f"t[S, D] = {table} where S in 4096; y[S, H, D] = x[S, H, D] * t[S, D]"
+    assert len(_explain(text, ["f=float32[64]", f"x=float32[4096, {heads}, 64]"], name).kernels) == kernels

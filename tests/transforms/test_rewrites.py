@@ -62,3 +62,18 @@ def test_a_split_that_lets_axes_merge(compiled_target: str) -> None:
     op = ricci.op("t[B, C] +=! x[A, B, C]; y[B, C] = t[B, C] * w[C, B]", target=compiled_target)
     with _in_shares(2):
         np.testing.assert_array_equal(op(x, w), x.sum(0) * w.T)
+
+
+@pytest.mark.parametrize(
+    ("table", "rows"),
+    [
+        ("t[V, D] = x[0, D] * 2 where V in 5", 1),
+        ("t[V, D] = x[V, D] * 2", 1),
+        ("t[V, D] = x[V // 8, D] * 2 where V in 5", 3),
+    ],
+)
+def test_an_index_that_an_inlined_map_ignores_is_still_checked(table: str, rows: int, target: str) -> None:
+    op, x = ricci.op(f"{table}; y[B, D] = t[i[B], D]", target=target), np.ones((rows, 3), np.float16)
+    assert op(x, np.array([0, 0])).tolist() == [[2, 2, 2]] * 2
+    with pytest.raises(IndexError, match="dimension 0 of `t`"):
+        op(x, np.array([0, 7]))

@@ -4,6 +4,7 @@ from dataclasses import replace
 from itertools import product
 
 from ricci.ir import ops
+from ricci.ir.dtypes import FLOAT64
 from ricci.ir.expr import Expr, Rewriter, substitute, walk
 from ricci.ir.prims import TRANSCENDENTALS, Prim
 from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write, volume
@@ -12,6 +13,9 @@ from ricci.transforms.sides import find_sides
 _MOST_REPEATED_WORK = 200  # instructions a point; beyond it, a trip through memory is cheaper
 _LARGEST_BODY = 1500  # instructions; bounds a kernel's size, which keeps compile time linear
 _MOST_UNROLLED_TERMS = 16
+# These, and all functions in float64, cost more than reading their values from a table.
+_SLOW_FUNCTIONS = {Prim.SIN, Prim.COS, Prim.TAN, Prim.ATAN2, Prim.POW}
+_FEWEST_REPEATS, _FEWEST_POINTS = 8, 2**18  # for a table to be worth a kernel of its own
 
 
 def _cost(expr: Expr) -> int:
@@ -37,9 +41,26 @@ def inline_maps(program: Program) -> Program:
 
 def _worth_inlining(statement: Map, readers: list[Statement]) -> bool:
     reads = {read for reader in readers for read in reader.reads if read.attr is statement.results[0]}
+    if _is_slow(statement.values[0]) and any(_repeats(reader, statement) for reader in readers):
+        return False
     cost = _cost(statement.values[0])
     # Reads at the same indices become one expression, even when different statements make them.
     return cost <= _LARGEST_BODY and cost * (len(reads) - 1) <= _MOST_REPEATED_WORK
+
+
+def _is_slow(expr: Expr) -> bool:
+    functions = (node for node in walk([expr]) if node.op in TRANSCENDENTALS and node.free)
+    return any(node.op in _SLOW_FUNCTIONS or node.dtype is FLOAT64 for node in functions)
+
+
+def _repeats(reader: Statement, table: Map) -> bool:
+    """Whether the reader's inner loop would compute the table many times over. A contraction would not."""
+    points, size = ops.hint(volume(reader.domain)), ops.hint(volume(table.axes))
+    if points < max(_FEWEST_POINTS, _FEWEST_REPEATS * size):
+        return False
+    if isinstance(reader, Reduce) and find_sides(reader):
+        return False
+    return any(read.attr is table.results[0] and reader.domain[-1] in read.free for read in reader.reads)
 
 
 def _with_bodies(statement: Statement, bodies: dict[Tensor, Map]) -> Statement:
@@ -50,11 +71,19 @@ def _with_bodies(statement: Statement, bodies: dict[Tensor, Map]) -> Statement:
     def expand(old: Expr, new: Expr) -> Expr:
         if old.op is not Prim.READ or old.attr not in bodies:
             return new
-        body = bodies[old.attr]
-        return substitute(body.values[0], dict(zip(body.axes, new.args)))
+        return _value_at(bodies[old.attr], new.args)
 
     origins = [origin for part in (*used, statement) for origin in part.origins]
     return replace(statement.mapped(Rewriter(expand)), origins=tuple(dict.fromkeys(origins)))
+
+
+def _value_at(body: Map, indices: tuple[Expr, ...]) -> Expr:
+    """The checks move from the indices to the value, which may not depend on every index."""
+    bare = [index.args[0] if index.op is Prim.CHECK else index for index in indices]
+    value = substitute(body.values[0], dict(zip(body.axes, bare)))
+    for check in (index for index in indices if index.op is Prim.CHECK):
+        value = ops.make(Prim.CHECK, value.dtype, (value, check.args[1]), check.attr)
+    return value
 
 
 def unroll_short_reductions(program: Program) -> Program:
