@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ricci.ir.tensor import Program
+from ricci.transforms.grouped_axes import split_grouped_axes
 from ricci.transforms.inline import inline_maps, unroll_short_reductions
 from ricci.transforms.online_softmax import online_softmax
 from ricci.transforms.partial_results import reduce_sides_first
@@ -20,6 +21,7 @@ def passes(resident_row: int) -> list[Callable[[Program], Program]]:
         widen_accumulation,
         inline_maps,
         unroll_short_reductions,
+        split_grouped_axes,
         partial(online_softmax, longer_than=resident_row),
         inline_maps,
         reduce_sides_first,
