@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pytest
@@ -77,3 +78,26 @@ def test_an_index_that_an_inlined_map_ignores_is_still_checked(table: str, rows:
     assert op(x, np.array([0, 0])).tolist() == [[2, 2, 2]] * 2
     with pytest.raises(IndexError, match="dimension 0 of `t`"):
         op(x, np.array([0, 7]))
+
+
+@pytest.mark.parametrize(("operator", "reduce"), [("+=!", np.sum), ("argmax=!", np.argmax)])
+@pytest.mark.parametrize("channels", [27, 26])
+def test_a_grouped_product(operator: str, reduce: Any, channels: int, compiled_target: str) -> None:
+    """It is a contraction if the groups are whole."""
+    random = np.random.default_rng(0)
+    x, w = random.integers(-9, 9, (1, 3 * 5, 20)), random.integers(-9, 9, (channels, 5))
+    text = f"t[B, O, P] {operator} x[B, O // 9 * 5 + C, P] * w[O, C]; y[B, O, P] = t[B, O, P] + O"
+    op, o = ricci.op(text, target=compiled_target), np.arange(channels)
+    assert (op.explain(x, w).kernels[0].schedule == "contraction") == (channels == 27)
+    terms = x.reshape(1, 3, 5, 20)[:, o // 9] * w[:, :, None]
+    np.testing.assert_array_equal(op(x, w), reduce(terms, 2) + o[:, None])
+
+
+@pytest.mark.parametrize("rows", [1, 50])
+def test_an_inlined_map_rounds_alike_in_every_kernel(rows: int, compiled_target: str) -> None:
+    text = (
+        "t[N, C] = x[N] * z[N] + b[N, C]; m[N] >=! t[N, C]; k[N] argmax=! t[N, C]; y[N] = t[N, k[N]] == m[N]"
+    )
+    op = ricci.op(text, target=compiled_target)
+    for values in np.random.default_rng(0).normal(size=(20, rows, 52)).astype(np.float32):
+        assert op(values[:, 0].copy(), values[:, 1].copy(), values[:, 2:].copy()).all()

@@ -33,10 +33,13 @@ def select_instructions(body: kernel.Body, dialect: Dialect) -> kernel.Body:
 
 
 def _multiply_add(expr: Expr) -> Expr | None:
-    """Only sums are fused. In `exp(x * s - max(x * s))`, the difference must see the rounded product."""
+    """Only sums are fused. In `exp(x * s - max(x * s))`, the difference must see the rounded product.
+
+    Lanes play no part, so that a value rounds alike in kernels that are vectorised along different axes.
+    """
     if expr.op is Prim.ADD and expr.dtype.is_float:
         for addend, product in (expr.args, expr.args[::-1]):
-            if product.op is Prim.MUL and product.lanes == expr.lanes:
+            if product.op is Prim.MUL:
                 return node(Prim.FMA, expr.dtype, (*product.args, addend))
     return None
 
