@@ -15,6 +15,7 @@ from ricci.runtime.arrays import HOST, Layout, Library, Place, element_type
 
 # These skip the dispatcher, which takes most of the time of a call on a small tensor.
 _guards: Any = torch._C._dynamo.guards
+_modes, _jit_state = torch._C._len_torch_dispatch_stack, torch._C._get_tracing_state
 
 
 class _Torch(Library):
@@ -30,7 +31,7 @@ class _Torch(Library):
             array.is_cpu or (array.device, address % ALIGNMENT),
             not address or array.is_neg(),
             array.requires_grad and torch.is_grad_enabled(),
-            forward_ad._current_level >= 0 and _is_transformed(array),
+            (forward_ad._current_level >= 0 or _modes() or _jit_state()) and _is_transformed(array),
         )
 
     def recognizer(self, arrays: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
@@ -42,7 +43,7 @@ class _Torch(Library):
         alike = _guards.TensorGuards(*arrays, dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
 
         def recognizes(others: Sequence[Any]) -> bool:
-            if len(others) != count or not alike(*others) or forward_ad._current_level >= 0:
+            if len(others) != count or not alike(*others) or forward_ad._current_level >= 0 or _modes():
                 return False
             for other in others:  # noqa: SIM110  (a generator would double the cost)
                 if not (start := address(other)) or start % alignment:
@@ -128,9 +129,11 @@ def _type_name(array: torch.Tensor) -> str:
 
 
 def _is_transformed(array: torch.Tensor) -> bool:
-    """Under vmap, grad or jvp. Computing on its data alone would silently drop the transform."""
-    wrapped = torch._C._functorch.is_functorch_wrapped_tensor(array)
-    return wrapped or forward_ad.unpack_dual(array).tangent is not None  # type: ignore[no-untyped-call]
+    """Under vmap, grad, jvp or a tracer. Computing on its data alone would silently escape them."""
+    traced = _jit_state() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY)
+    if traced or torch._C._functorch.is_functorch_wrapped_tensor(array):
+        return True
+    return forward_ad.unpack_dual(array).tangent is not None  # type: ignore[no-untyped-call]
 
 
 class _NoGradient(torch.autograd.Function):
