@@ -8,6 +8,7 @@ from functools import cached_property
 from itertools import product
 
 from ricci.ir import ops
+from ricci.ir.dtypes import BOOL
 from ricci.ir.expr import Expr, Rewriter
 from ricci.ir.prims import Prim
 
@@ -67,6 +68,12 @@ class Tiling:
     tile: Mapping[Expr, int] = field(default_factory=dict)
     # So many tiles along an axis are numbered consecutively, to give neighbouring threads a compact patch.
     patch: Mapping[Expr, int] = field(default_factory=dict)
+    # A tile that would pass the end moves back instead. Its loads then need no masks, and can be shared.
+    inward: bool = False
+
+    @cached_property
+    def _key(self) -> Expr:
+        return ops.symbol(Prim.VALUE, f"tile of {self.axes}", BOOL)
 
     def _step(self, axis: Expr) -> int:
         return self.tile.get(axis, 1) * self.patch.get(axis, 1)
@@ -93,11 +100,22 @@ class Tiling:
         exists = number < self.count if exists is None else exists
         corner = self.corner(number)
         ragged = {axis for axis in self.axes if ops.extent(axis) % self._step(axis) is not ops.ZERO}
+        moved = [
+            a
+            for a in self.axes
+            if self.inward and a in ragged and ops.extent(a).low >= self.tile.get(a, 1) > 1
+        ]
+        start = corner | {
+            axis: ops.minimum(corner[axis], ops.extent(axis) - self.tile[axis]) for axis in moved
+        }
         found = []
         for offsets in product(*(range(self.tile.get(axis, 1)) for axis in self.axes)):
-            values = {axis: corner[axis] + offset for axis, offset in zip(self.axes, offsets)}
-            limits = {a: exists & (values[a] < ops.extent(a)) if a in ragged else exists for a in self.axes}
-            found.append(Point(values, limits or {number: exists}))
+            values = {axis: start[axis] + offset for axis, offset in zip(self.axes, offsets)}
+            limits = dict.fromkeys(self.axes, exists)
+            limits |= {axis: exists & (values[axis] < ops.extent(axis)) for axis in ragged.difference(moved)}
+            # No load depends on this key: a point that another tile holds too is read, but not stored.
+            limits[self._key] = ops.all_of([exists, *(values[axis] >= corner[axis] for axis in moved)])
+            found.append(Point(values, limits))
         return found
 
     def point(self, number: Expr, exists: Expr | None = None) -> Point:

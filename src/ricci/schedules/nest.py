@@ -16,7 +16,7 @@ from ricci.ir.dtypes import FLOAT32, INT32
 from ricci.ir.expr import Expr, Rewriter, find, substitute
 from ricci.ir.faults import failures
 from ricci.ir.kernel import Buffer
-from ricci.ir.monoids import Monoid, Plain, State
+from ricci.ir.monoids import EXP_SUM, SUM, Monoid, Plain, State
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
 from ricci.ir.tensor import Fault, Reduce, Statement, Tensor, Write
@@ -129,12 +129,13 @@ class _Lowering:
         return new
 
     def _is_repeated(self, dividend: Expr, divisor: Expr) -> bool:
-        """A divisor that is a row's statistic or its length. Other quotients stay correctly rounded."""
+        """A divisor made of a row's sums, or its length. A maximum over itself must stay exactly 1."""
         columns = self.group.columns
         if dividend.free.isdisjoint(columns) or not divisor.free.isdisjoint(columns):
             return False
         lengths = [ops.cast(ops.extent(axis), divisor.dtype) for axis in columns]
-        return divisor in lengths or not divisor.free.isdisjoint(self.levels)
+        sums = [fold.state[-1] for fold in self.folds if fold.monoid in (SUM, EXP_SUM)]
+        return divisor in lengths or not divisor.free.isdisjoint(sums)
 
     def _locate(self, tensor: Tensor, indices: Sequence[Expr]) -> tuple[Buffer, Expr, Expr]:
         storage = tensor.storage

@@ -16,7 +16,8 @@ from ricci.schedules.folding import emit_puts, flatten, terms_at
 from ricci.schedules.layout import Point
 from ricci.schedules.nest import Fold, Nest, Put
 
-LARGEST_WINDOW = 32  # a fixed number of columns up to this is unrolled
+_LARGEST_WINDOW = 32  # a fixed number of columns up to this is unrolled
+_LARGEST_SLIDING = 81  # and up to this, if neighbouring rows read the same elements
 
 
 class RowMapping(ABC):
@@ -93,8 +94,19 @@ def sweeps(nest: Nest) -> int:
 
 
 def is_window(nest: Nest) -> bool:
-    extents = [ops.extent(axis) for axis in nest.columns]
-    return all(e.is_const for e in extents) and length(*nest.columns) <= LARGEST_WINDOW
+    if (
+        not all(ops.extent(axis).is_const for axis in nest.columns)
+        or length(*nest.columns) > _LARGEST_SLIDING
+    ):
+        return False
+    loads = [access for access in nest.accesses if not access.is_store]
+    return length(*nest.columns) <= _LARGEST_WINDOW or any(
+        _slides(nest, a, row) for a in loads for row in nest.rows
+    )
+
+
+def _slides(nest: Nest, load: Access, axis: Expr) -> bool:
+    return any(load.stride(axis) == load.stride(column) > 0 for column in nest.columns)
 
 
 def transposed_axis(nest: Nest, along: Expr) -> Expr | None:
@@ -111,8 +123,7 @@ def reuse_axis(nest: Nest, along: Expr | None) -> Expr | None:
     best, most = None, 0
     for axis in reversed([axis for axis in nest.rows if axis is not along]):
         for load in loads:
-            slides = any(load.stride(axis) == load.stride(column) > 0 for column in nest.columns)
-            if (slides or axis not in load.offset.free) and load.points > most:
+            if (_slides(nest, load, axis) or axis not in load.offset.free) and load.points > most:
                 best, most = axis, load.points
     return best
 
