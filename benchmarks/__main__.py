@@ -33,23 +33,21 @@ def _run(options: argparse.Namespace, caches: str) -> Run:
     from benchmarks.operators import operators
 
     device = options.device or ("cuda" if torch.cuda.is_available() else "cpu")
-    chosen = operators("tiny" if options.tiny else device)
-    if options.operators:
-        if unknown := set(options.operators) - {o.name for o in chosen} - {o.family for o in chosen}:
-            sys.exit(f"no such operator or family: {', '.join(sorted(unknown))}")
-        chosen = [o for o in chosen if o.name in options.operators or o.family in options.operators]
+    size = "tiny" if options.tiny else device
+    if unknown := set(options.operators) - {word for o in operators(size) for word in (o.name, o.family)}:
+        sys.exit(f"no such operator or family: {', '.join(sorted(unknown))}")
     measure.start_up(device, options.peers)
-    rows = []
-    for operator in chosen:
-        rows.append(measure.measure(operator, device, options.peers))
-        progress = f"{speedup(rows[-1]):6.2f}x, error {rows[-1]['error']:.2f} of the allowed"
-        print(f"{operator.name:18}{progress}", file=sys.stderr)
-    return {
-        "device": device,
-        "machine": _machine(device),
-        "operators": rows,
-        "call": measure.call_costs(device),
-    }
+    run: Run = {"device": device, "machine": _machine(device), "seed": options.seed}
+    for key, seed in [("operators", None)] + [("drawn", options.seed)] * (options.seed is not None):
+        run[key] = []
+        for operator in operators(size, seed):
+            if not options.operators or {operator.name, operator.family} & set(options.operators):
+                # With no records from before, so that the untuned time is untuned.
+                os.environ["RICCI_HOME"] = os.path.join(caches, key, operator.name)
+                run[key].append(row := measure.measure(operator, device, options.peers, options.tune))
+                progress = f"{speedup(row):6.2f}x, error {row['error']:.2f} of the allowed"
+                print(f"{operator.name:18}{progress}", file=sys.stderr)
+    return run | {"call": measure.call_costs(device), "bandwidth": measure.bandwidths(device)}
 
 
 def main() -> None:
@@ -58,6 +56,8 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is one")
     peers = ["eager", "compile", "max-autotune"]
     parser.add_argument("--peers", nargs="+", choices=peers, default=peers[:2])
+    parser.add_argument("--tune", type=int, default=0, metavar="TRIALS", help="also time the tuned op")
+    parser.add_argument("--seed", type=int, help="also run each operator at sizes drawn from this seed")
     parser.add_argument("--tiny", action="store_true", help="tiny sizes, to try the benchmark itself")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--load", type=Path, metavar="FILE", help="use saved results, and measure nothing")
@@ -68,7 +68,7 @@ def main() -> None:
     print(tables(run))
     if options.save:
         options.save.write_text(json.dumps(run, indent=1))
-    if wrong := [row["name"] for row in run["operators"] if row["error"] > 1]:
+    if wrong := [row["name"] for row in run["operators"] + run.get("drawn", []) if row["error"] > 1]:
         sys.exit(f"wrong results: {', '.join(wrong)}")
     if options.publish:
         publish(run)

@@ -1,7 +1,10 @@
 """Checks one operator, then times it beside its peers."""
 
+import json
 import math
 import statistics
+import subprocess
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -77,7 +80,7 @@ def median_times(calls: dict[str, Callable[[], Any]], device: str) -> dict[str, 
     return {side: statistics.median(samples) for side, samples in times.items()}
 
 
-def measure(operator: Operator, device: str, peers: list[str]) -> dict[str, Any]:
+def measure(operator: Operator, device: str, peers: list[str], trials: int) -> dict[str, Any]:
     inputs = operator.draw(device)
     makers = {"ricci": lambda: ricci.op(operator.ir, operator.specs())}
     makers |= {peer: partial(PEERS[peer], operator.torch_fn) for peer in peers}
@@ -89,9 +92,24 @@ def measure(operator: Operator, device: str, peers: list[str]) -> dict[str, Any]
         calls[side]()
         _wait(device)
         first[side] = time.perf_counter() - start
-    error = error_share(operator, inputs, calls["ricci"]())
+    error, tuning = error_share(operator, inputs, calls["ricci"]()), None
+    if trials:
+        start = time.perf_counter()
+        calls["tuned"] = partial(makers["ricci"]().tune(*inputs, trials=trials), *inputs)
+        tuning = time.perf_counter() - start
+        error = max(error, error_share(operator, inputs, calls["tuned"]()))
     times = median_times(calls, device)
-    return {"name": operator.name, "family": operator.family, "error": error, "times": times, "first": first}
+    named = {"name": operator.name, "family": operator.family}
+    return named | {"error": error, "times": times, "first": first, "tuning": tuning}
+
+
+def bandwidths(device: str) -> dict[str, float]:
+    """Bytes a second, read and written: by `ricci bench`, and by torch's copy."""
+    report = subprocess.check_output([sys.executable, "-m", "ricci", "bench", "--json", "--target", device])
+    source = torch.randn(256 << 20 if device == "cuda" else 64 << 20, device=device)
+    copy = partial(torch.empty_like(source).copy_, source)
+    eager = 2 * source.nbytes / median_times({"eager": copy}, device)["eager"]
+    return {"ricci": json.loads(report)["measured"]["bytes_per_second"], "eager": eager}
 
 
 def start_up(device: str, peers: list[str]) -> None:

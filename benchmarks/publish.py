@@ -9,12 +9,16 @@ DOCS = Path(__file__).parent.parent / "docs"
 _COLOURS = {"memory": "#3b76af", "matrix": "#d98a2b", "semiring": "#4a9a5b"}
 _UNITS = {"cpu": ("ms", 1e3), "cuda": ("us", 1e6)}
 
-Run = dict[str, Any]
+Run = Row = dict[str, Any]
 
 
-def speedup(row: dict[str, Any]) -> float:
-    """Against the fastest peer."""
-    return min(time for side, time in row["times"].items() if side != "ricci") / row["times"]["ricci"]
+def speedup(row: Row, tuned: bool = True) -> float:
+    """Against the fastest peer. An untuned op does not meet the peer that tunes."""
+    times = dict(row["times"])
+    untuned, own = times.pop("ricci"), times.pop("tuned", None)
+    if not tuned and len(times) > 1:
+        times.pop("max-autotune", None)
+    return min(times.values()) / (own if tuned and own else untuned)
 
 
 def _figure(value: float) -> str:
@@ -26,40 +30,65 @@ def _table(header: list[str], rows: list[list[str]]) -> list[str]:
     return ["| " + " | ".join(row) + " |" for row in (header, rule, *rows)]
 
 
-def _summary(run: Run) -> list[list[str]]:
-    rows = run["operators"]
-    products = [
-        r for r in rows if r["family"] == "matrix" and r["name"] not in ("gemm_f32", "causal_attention")
+_GROUPS = {
+    "memory family": lambda row: row["family"] == "memory",
+    "semiring family": lambda row: row["family"] == "semiring",
+    "matrix family but attention": lambda row: row["family"] == "matrix" and "attention" not in row["name"],
+    "the same without gemm_f32": lambda row: row["family"] == "matrix" and row["name"] not in _NOT_PLAIN,
+    "all": lambda row: True,
+}
+_NOT_PLAIN = ("gemm_f32", "causal_attention")
+
+
+def _mean(rows: list[Row], tuned: bool) -> str:
+    ratios = [speedup(row, tuned) for row in rows]
+    return f"{statistics.geometric_mean(ratios):.2f}x (least {min(ratios):.2f}x)"
+
+
+def _means(run: Run) -> list[str]:
+    is_tuned = "tuned" in run["operators"][0]["times"]
+    columns = [("untuned", "operators", False)] + [("tuned", "operators", True)] * is_tuned
+    columns += [(f"{'tuned, ' * is_tuned}sizes of seed {run['seed']}", "drawn", is_tuned)] * ("drawn" in run)
+    rows = [
+        [name, *(_mean(list(filter(belongs, run[key])), tuned) for _, key, tuned in columns)]
+        for name, belongs in _GROUPS.items()
+        if any(map(belongs, run["operators"]))
     ]
-    groups = {
-        f"{family} family": [r for r in rows if r["family"] == family] for family in ("memory", "semiring")
-    }
-    groups["gemm_f32"] = [r for r in rows if r["name"] == "gemm_f32"]
-    groups["other matrix operators but attention"] = products
-    lines = [[name, f"{statistics.geometric_mean(map(speedup, g)):.2f}x"] for name, g in groups.items() if g]
-    own, eager = (run["call"][side] * 1e6 for side in ("ricci", "eager"))
-    lines.append(["one call on a tiny tensor", f"{own:.1f} us, {own / eager:.2f}x the cost of `torch.add`"])
+    return _table(["Geometric mean", *(title for title, _, _ in columns)], rows)
+
+
+def _costs(run: Run) -> list[str]:
+    rows, (own, eager) = run["operators"], (run["call"][side] * 1e6 for side in ("ricci", "eager"))
+    lines = [f"One call on a tiny tensor: {own:.1f} us, {own / eager:.2f}x the cost of `torch.add`."]
     if "compile" in rows[0]["first"]:
-        own, peer = (statistics.median(r["first"][side] for r in rows) for side in ("ricci", "compile"))
-        lines.append(["first call, median", f"{own:.2f} s, {peer / own:.1f}x sooner than torch.compile"])
-    return lines
+        own, peer = (statistics.median(row["first"][side] for row in rows) for side in ("ricci", "compile"))
+        lines.append(f"Median first call: {own:.2f} s, {peer / own:.1f}x sooner than torch.compile's.")
+    if "tuned" in rows[0]["times"]:
+        share = statistics.geometric_mean(row["times"]["tuned"] / row["times"]["ricci"] for row in rows)
+        tuning = statistics.median(row["tuning"] for row in rows)
+        lines.append(f"Median tuning time: {tuning:.1f} s. Untuned speed is {share:.0%} of tuned.")
+    own, eager = (run["bandwidth"][side] / 1e9 for side in ("ricci", "eager"))
+    lines.append(f"Memory by `ricci bench`: {own:,.0f} GB/s, {own / eager:.0%} of torch's copy.")
+    return [f"- {line}" for line in lines]
 
 
 def tables(run: Run) -> str:
-    (unit, scale), sides = _UNITS[run["device"]], list(run["operators"][0]["times"])
-    rows = [
-        [
-            row["name"],
-            *(_figure(row["times"][side] * scale) for side in sides),
-            f"{speedup(row):.2f}x" if row["error"] <= 1 else "WRONG",
-            f"{row['first']['ricci']:.2f}",
-        ]
-        for row in run["operators"]
+    (unit, scale), rows = _UNITS[run["device"]], run["operators"]
+    sides = [
+        side for side in ("ricci", "tuned", "eager", "compile", "max-autotune") if side in rows[0]["times"]
     ]
-    header = ["Operator", *(f"{side}, {unit}" for side in sides), "speed-up", "first call, s"]
-    return "\n".join(
-        [f"{run['machine']}.", "", *_table(["", "Ricci"], _summary(run)), "", *_table(header, rows)]
-    )
+    ratios = {"untuned": (rows, False)} | ({"tuned": (rows, True)} if "tuned" in sides else {})
+    ratios |= {"other sizes": (run["drawn"], True)} if "drawn" in run else {}
+    lines = [
+        [row["name"], *(_figure(row["times"][side] * scale) for side in sides)]
+        + [
+            f"{speedup(of[i], tuned):.2f}x" if of[i]["error"] <= 1 else "WRONG"
+            for of, tuned in ratios.values()
+        ]
+        for i, row in enumerate(rows)
+    ]
+    header = ["Operator", *(f"{side}, {unit}" for side in sides), *ratios]
+    return "\n".join([f"{run['machine']}.", "", *_means(run), "", *_costs(run), "", *_table(header, lines)])
 
 
 def _chart(run: Run, path: Path) -> None:

@@ -7,6 +7,7 @@ array([3., 3.], dtype=float32)
 
 from ricci.errors import Error
 from ricci.runtime.op import Op, op, synchronize
+from ricci.runtime.profiler import profile
 
-__all__ = ["Error", "Op", "op", "synchronize"]
+__all__ = ["Error", "Op", "op", "profile", "synchronize"]
 __version__ = "0.1.0"

@@ -37,6 +37,10 @@ class TargetError(Error, RuntimeError):
     """A compiler, driver or device is missing, or it failed."""
 
 
+class StorageError(Error, OSError):
+    """A file of the user's cannot be read or written."""
+
+
 class UnsupportedError(Error, NotImplementedError):
     """The request makes sense, but Ricci cannot serve it."""
 

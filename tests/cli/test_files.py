@@ -124,7 +124,7 @@ def test_several_outputs(cli, files):
         (["m=a.npy", "m=b.npy"], "repeats"),
         (["z=a.npy"], "not among the outputs"),
         (["m=absent/a.npy"], "cannot write"),
-        (["m=absent/"], "name of a .npy file"),
+        (["m=absent/"], "name of a file"),
         (["m=."], "not a regular file"),
     ],
 )

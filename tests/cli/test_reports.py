@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +11,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci import cache
+from ricci import cache, folders
 
 ROW_SUM = "y[N] +=! x[N, C]"
 
@@ -30,7 +31,9 @@ def test_source_takes_a_scalars_type_from_its_value(cli):
 
 def test_explain(cli):
     declaration = "x=float32[n:512, 4096]"
-    assert cli("explain", ROW_SUM, "-i", declaration).out == f"{ricci.op(ROW_SUM, [declaration]).explain()}\n"
+    shown = cli("explain", ROW_SUM, "-i", declaration).out, str(ricci.op(ROW_SUM, [declaration]).explain())
+    untimed = [re.subn(r"[\d.]+ [um]?s +\d+%", "", text) for text in shown]
+    assert untimed[0][0].split() == untimed[1][0].split() and untimed[0][1] == 1
 
 
 def test_explain_allocates_no_input(cli):
@@ -39,13 +42,13 @@ def test_explain_allocates_no_input(cli):
 
 
 def test_doctor(cli):
-    directory = cache.directory()
+    directory = folders.cache()
     found = {finding["target"]: finding for finding in cli.json("doctor")["targets"]}
     assert found["cpu"]["works"]
     assert found["reference"]["works"]
     assert not found["metal"]["works"]
     assert not found["metal"]["in_this_version"]
-    assert cache.directory() == directory
+    assert folders.cache() == directory
 
 
 def test_doctor_says_what_to_install():

@@ -18,7 +18,7 @@ def choosing(choose: Chooser) -> Iterator[None]:
     """Only the first few kernels may be split, or the kernels that merge shares would be split for ever."""
     splits = 0
 
-    def bounded(schedule: Schedule[Any]) -> Parameters:
+    def bounded(schedule: Schedule[Any], target: object) -> Parameters:
         nonlocal splits
         parameters = choose(schedule)
         splits += parameters.shares > 1

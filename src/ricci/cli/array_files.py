@@ -81,17 +81,22 @@ def _partial_file(path: Path) -> Iterator[Path]:
 def writable_path(given: str) -> Path:
     """Fails now where `save` would fail after the work."""
     if given in ("", "-") or given.endswith(("/", os.sep)):
-        raise ArgumentError(f"cannot write `{given}`: give the name of a .npy file")
+        raise ArgumentError(f"cannot write `{given}`: give the name of a file")
     path = Path(os.path.realpath(os.path.expanduser(given)))
     with _partial_file(path):
         return path
 
 
-def save(path: Path, array: NDArray[Any]) -> None:
-    """A reader sees the old file or the new one, never a part."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write instead. A reader sees the old file or the new one, never a part."""
     with _partial_file(path) as partial:
-        with partial.open("wb") as file:
-            np.save(file, array.astype(saved_type(array), copy=False), allow_pickle=False)
+        yield partial
         if path.exists():
             partial.chmod(path.stat().st_mode)
         partial.replace(path)
+
+
+def save(path: Path, array: NDArray[Any]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        np.save(file, array.astype(saved_type(array), copy=False), allow_pickle=False)

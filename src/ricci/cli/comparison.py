@@ -8,9 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ricci.ir.dtypes import TENSOR_TYPES, DType
-
-# A few roundings for the narrow types. For the wide ones, room for a long sum in another order.
-_TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
+from ricci.runtime.workbench import TOLERANCES
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Comparison:
 
 def default_tolerance(dtypes: Iterable[DType]) -> float:
     """A result is no more precise than the narrowest float that went into it."""
-    return max((_TOLERANCES.get(dtype.name, 0.0) for dtype in dtypes), default=0.0)
+    return max((TOLERANCES.get(dtype.name, 0.0) for dtype in dtypes), default=0.0)
 
 
 def compare(name: str, actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> Comparison:

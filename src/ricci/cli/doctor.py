@@ -11,7 +11,7 @@ import numpy as np
 import typer
 
 import ricci
-from ricci import cache, targets
+from ricci import folders, targets
 from ricci.cli import options, terminal
 from ricci.errors import TargetError, UnsupportedError
 
@@ -35,13 +35,13 @@ def doctor(as_json: options.Json = False) -> None:
     if as_json:
         found = [asdict(finding) for finding in findings.values()]
         terminal.show_json(
-            {"versions": versions, "default": default, "cache": str(cache.directory()), "targets": found}
+            {"versions": versions, "default": default, "cache": str(folders.cache()), "targets": found}
         )
     else:
         terminal.show_rows(
             [
                 ("versions", ", ".join(f"{name} {version}" for name, version in versions.items())),
-                ("cache", str(cache.directory())),
+                ("cache", str(folders.cache())),
                 ("default", default),
                 *(
                     (f.target, terminal.verdict("works" if f.works else "unavailable", f.works, f.detail))

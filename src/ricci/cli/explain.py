@@ -1,7 +1,5 @@
 """`ricci explain`: the kernels that a program becomes."""
 
-from dataclasses import asdict
-
 from ricci.cli import options, terminal
 from ricci.cli.job import Job
 
@@ -14,10 +12,10 @@ def explain(
     target: options.Target = None,
     as_json: options.Json = False,
 ) -> None:
-    """Print the kernels, their schedules and any fast path missed."""
+    """Print the kernels, their schedules, times and any fast path missed."""
     job = Job(program, inputs, constants, outputs, target)
     report = job.op().explain(*job.placeholders())
     if as_json:
-        terminal.show_json(asdict(report))
+        terminal.show_json(report.as_dict())
     else:
         print(report)

@@ -17,6 +17,7 @@ from ricci.notation.declarations import Declaration
 from ricci.notation.script import Script
 from ricci.notation.source import nearest
 from ricci.runtime.arguments import Arguments, missing
+from ricci.runtime.tuner import Outcome
 from ricci.runtime.variants import Variants
 
 _TYPICAL_SIZE = 1024  # `source` and `explain` plan for this where a named size has no value
@@ -98,6 +99,9 @@ class Job:
         """Arguments with the right layouts and no memory behind them, for calls that run nothing."""
         made = {d.name: _placeholder(d, self.shape(d, _TYPICAL_SIZE)) for d in self.to_generate}
         return list(self.arguments(made).values())
+
+    def tune(self, trials: int, seconds: float | None) -> Outcome:
+        return Variants(self._script, self.target).tune(self.placeholders(), {}, trials, seconds)
 
     def tensor_program(self) -> tuple[Program, Bindings]:
         """The program before any transform, and the values of its sizes."""

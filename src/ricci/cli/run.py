@@ -12,13 +12,18 @@ from rich.text import Text
 
 import ricci
 from ricci import targets
-from ricci.cli import array_files, generation, options, terminal, work
+from ricci.cli import array_files, options, terminal
 from ricci.cli.comparison import Comparison, compare, default_tolerance
 from ricci.cli.inputs import NAMED
 from ricci.cli.job import Job
-from ricci.cli.timing import median_seconds, show_seconds
+from ricci.cli.timing import median_seconds
 from ricci.errors import ArgumentError, DivisionError, RangeError
+from ricci.ir.interpreter import value_of
+from ricci.ir.work import work_of
+from ricci.runtime import generation
+from ricci.runtime.report import show_seconds
 from ricci.targets.device import Accelerator
+from ricci.transforms.simplify import drop_unused
 
 CHECK_FAILED = 3  # an exit status: 1 is for errors, and 2 for misused options
 
@@ -68,7 +73,8 @@ def run(
     for name, path in paths.items():
         array_files.save(path, results[name])
 
-    moved, operations = work.bytes_moved(tensor_program, sizes), work.operations(tensor_program, sizes)
+    work = work_of(drop_unused(tensor_program).statements, tensor_program.kept)
+    moved, operations = value_of(work.bytes, sizes), value_of(work.operations, sizes)
     passed = not any(comparison.mismatches for comparison in comparisons)
     report = {
         "target": device.target.name if device else targets.REFERENCE,
@@ -82,6 +88,7 @@ def run(
         "operations": operations,
         "gb_per_second": moved / seconds / 1e9,
         "gflop_per_second": operations / seconds / 1e9,
+        "kernels": [kernel.as_dict() for kernel in op.explain(*arguments.values()).kernels],
         "check": {"passed": passed, "results": list(map(asdict, comparisons))} if comparisons else None,
         "saved": [
             {"name": name, "path": str(path), "dtype": array_files.saved_type(results[name]).name}
@@ -177,6 +184,12 @@ def _rows(report: Values, comparisons: list[Comparison]) -> list[tuple[str, str 
         ("memory", f"{_rate(report['gb_per_second'])} GB/s"),
         ("compute", f"{_rate(report['gflop_per_second'])} GFLOP/s"),
     ]
+    for kernel in report["kernels"]:
+        timing = (
+            kernel["seconds"]
+            and f", {show_seconds(kernel['seconds'])}, {kernel['roofline']:.0%} of the roofline"
+        )
+        rows.append(("kernel", f"{', '.join(kernel['statements'])}: {kernel['schedule']}{timing or ''}"))
     for comparison in comparisons:
         good = not comparison.mismatches
         rows.append(("check", terminal.verdict("ok" if good else "FAILED", good, str(comparison))))

@@ -27,8 +27,3 @@ def median_seconds(
     sample(1, _WARM_UP_SECONDS)
     times = sample(repeats, 0) if repeats else sample(_FEWEST_CALLS, _MEASURING_SECONDS)
     return statistics.median(times), len(times)
-
-
-def show_seconds(seconds: float) -> str:
-    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
-    return f"{seconds * scale:.4g} {unit}"

@@ -13,6 +13,9 @@ class DType:
     kind: Literal["bool", "int", "uint", "float", "index"]
     bits: int
 
+    def __reduce__(self) -> str:
+        return next(name for name, value in globals().items() if value is self)
+
     def __repr__(self) -> str:
         return self.name
 

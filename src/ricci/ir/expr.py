@@ -47,6 +47,9 @@ class Expr:
 
         return show(self)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return node, (self.op, self.dtype, self.args, self.attr, self.lanes)
+
     def __bool__(self) -> bool:
         raise TypeError("an expression has no truth value; compare it with TRUE or FALSE")
 

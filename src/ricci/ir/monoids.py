@@ -20,6 +20,9 @@ _LONGEST_CHAIN = 16
 class Monoid:
     name: str
 
+    def __reduce__(self) -> str:
+        return next(name for name, value in globals().items() if value is self)
+
     def identity(self, dtypes: Sequence[DType]) -> State:
         raise NotImplementedError
 

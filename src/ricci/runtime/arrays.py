@@ -170,6 +170,12 @@ def host_threads() -> int:
     return torch_threads() if torch_threads else _default_threads()
 
 
+def is_capturing() -> bool:
+    """Whether PyTorch's current stream is being recorded into a graph."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    return bool(cuda and cuda.is_initialized() and cuda.is_current_stream_capturing())
+
+
 class _NumPy(Library):
     @staticmethod
     def address(array: NDArray[Any]) -> int:

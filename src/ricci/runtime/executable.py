@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from ricci.ir.expr import Expr
 from ricci.ir.tensor import Fault, Requirement, Tensor
+from ricci.ir.work import Work
 from ricci.targets.device import Entry
 
 
@@ -25,6 +26,8 @@ class Provenance:
     reductions: tuple[str, ...]
     reduced: tuple[Expr, ...]
     missed: tuple[str, ...]
+    work: Work
+    site: int  # the fused group that it belongs to; a split one has several kernels
 
 
 @dataclass(frozen=True)

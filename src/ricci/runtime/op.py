@@ -1,8 +1,9 @@
 """The callable that `ricci.op` returns."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 from ricci import targets
 from ricci.errors import ArgumentTypeError
@@ -44,7 +45,11 @@ class Op:
             return latest[1](args, None)
         shortcut = shortcuts.by_key.get(shortcuts.key(args, out))
         result = shortcut and shortcut(args, out)
-        return self._call_carefully(args, out) if result is None else result
+        if result is not None:
+            return result
+        if "torch._dynamo" in sys.modules:  # inside torch.compile, Dynamo would trace the compiler itself
+            return sys.modules["torch"].compiler.disable(self._call_carefully)(args, out)
+        return self._call_carefully(args, out)
 
     def _is_an_input(self, args: Sequence[Any]) -> bool:
         """`out=` is the op's own input of that name, unless that was passed by position."""
@@ -70,10 +75,10 @@ class Op:
 
     def source(self, /, *args: Any, **by_name: Any) -> str:
         """The text generated for these arguments, or for the declared inputs. It needs no device."""
-        variant, _, target = self._variants.preview(args, by_name)
-        if target is None:
-            return show_program(variant.program) + "\n"
-        texts = [launch.entry.source for launch in variant.executable(target).launches]
+        preview = self._variants.preview(args, by_name)
+        if preview.target is None:
+            return show_program(preview.variant.program) + "\n"
+        texts = [launch.entry.source for launch in preview.variant.executable(preview.target).launches]
         if len(texts) == 1:
             return texts[0]
         title = f"// Kernel {{}} of {len(texts)}, compiled on its own\n"
@@ -81,11 +86,22 @@ class Op:
 
     def explain(self, /, *args: Any, **by_name: Any) -> Report:
         """The kernels that these arguments, or the declared inputs, would run. It prints as a table."""
-        variant, signature, target = self._variants.preview(args, by_name)
-        if target is None:
+        preview = self._variants.preview(args, by_name)
+        variant, inputs = preview.variant, describe(preview.signature)
+        if preview.target is None:
             outputs = list(map(show_signature, variant.program.outputs))
-            return Report(self.name, targets.REFERENCE, describe(signature), outputs, [], 0)
-        return report(self.name, describe(signature), variant.executable(target), signature.sizes)
+            return Report(self.name, targets.REFERENCE, inputs, outputs, [], 0)
+        return report(self.name, inputs, variant.executable(preview.target), preview.problem, preview.device)
+
+    def tune(self, /, *args: Any, trials: int = 32, seconds: float | None = None, **by_name: Any) -> Self:
+        """Searches for faster parameters, for these arguments or the declared inputs, and returns the op.
+
+        The arguments are neither read nor changed. What is found is kept, and serves later processes and
+        nearby sizes too. No trial begins after `seconds`, and Ctrl-C keeps the best so far.
+        """
+        self._variants.tune(args, by_name, trials, seconds)
+        self._prepared, self._shortcuts = {}, Shortcuts(self._script)
+        return self
 
     def __reduce__(self) -> tuple[Callable[[], "Op"], tuple[()]]:
         """A copy is made from the text, since loaded kernels cannot be copied."""

@@ -14,16 +14,20 @@ from ricci.ir.kernel import Kernel
 from ricci.ir.printer import show_kernel, show_program
 from ricci.ir.tensor import Fault, Program, Reduce, Statement, Tensor, volume
 from ricci.ir.verify import verify_kernel, verify_program
-from ricci.memory.arena import Lifetime, plan
+from ricci.ir.work import work_of
+from ricci.memory import arena
 from ricci.runtime.executable import Executable, Launch, Provenance, Region
 from ricci.schedules.nest import FAULT, lower
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import Entry, Target
 from ricci.transforms.fusion import Group, fuse, split
+from ricci.tuning import records
+
+Plan = tuple[Parameters, ...]  # for each site: each fused group, in order
 
 
-def choose_parameters(schedule: Schedule[Any]) -> Parameters:
-    parameters: Parameters = schedule.default()
+def choose_parameters(schedule: Schedule[Any], target: Target) -> Parameters:
+    parameters: Parameters = records.recorded(schedule, target) or schedule.default()
     return parameters
 
 
@@ -32,7 +36,28 @@ def _trace(stage: str, show: Callable[[Any], str], subject: object) -> None:
         print(f"---- {stage}\n{show(subject)}", file=sys.stderr)
 
 
-def compile_program(program: Program, target: Target) -> Executable:
+def compile_program(program: Program, target: Target, plan: Plan | None = None) -> Executable:
+    """Without a plan, parameters come from tuning records, else from the schedules."""
+    program = _transformed(program, target)
+    scheduler = _Scheduler(program, target)
+    groups, stored = scheduler.groups(program.statements, program.kept)
+    kernels = [
+        k
+        for site, g in enumerate(groups)
+        for k in scheduler.kernels(g, stored, site, plan[site] if plan else None)
+    ]
+    return _link(program, target, kernels, tuple(scheduler.faults))
+
+
+def schedules_of(program: Program, target: Target) -> list[Schedule[Any]]:
+    """One for each site."""
+    program = _transformed(program, target)
+    scheduler = _Scheduler(program, target)
+    groups, stored = scheduler.groups(program.statements, program.kept)
+    return [scheduler.schedule(group, stored) for group in groups]
+
+
+def _transformed(program: Program, target: Target) -> Program:
     _trace("tensor IR", show_program, program)
     verify_program(program)
     for transform in transforms.passes(target.capabilities.resident_row):
@@ -40,9 +65,7 @@ def compile_program(program: Program, target: Target) -> Executable:
         if program != before:
             _trace(f"after {getattr(transform, 'func', transform).__name__}", show_program, program)
             verify_program(program)
-    scheduler = _Scheduler(program, target)
-    kernels = list(scheduler.kernels(program.statements, program.kept))
-    return _link(program, target, kernels, tuple(scheduler.faults))
+    return program
 
 
 @dataclass(frozen=True)
@@ -55,28 +78,30 @@ class _Scheduled:
 
 class _Scheduler:
     def __init__(self, program: Program, target: Target) -> None:
-        self.program, self.device = program, target.capabilities
+        self.program, self.target, self.device = program, target, target.capabilities
         self.facts = [requirement.holds for requirement in program.requirements]
         self.faults: list[Fault] = []
 
-    def kernels(self, statements: Iterable[Statement], kept: set[Tensor]) -> Iterator[_Scheduled]:
-        """`kept` holds the results that are needed afterwards."""
+    def groups(self, statements: Iterable[Statement], kept: set[Tensor]) -> tuple[list[Group], set[Tensor]]:
+        """Those with work to do, and the results that reach memory. `kept` are needed afterwards."""
         part = self.program.with_statements(statements)
         groups = fuse(part.statements, part.readers(), kept)
         stored = kept | {source for group in groups for source in _inputs(group.statements)}
-        for group in groups:
-            if volume(group.rows) is not ops.ZERO:
-                yield from self._group(group, stored)
+        return [group for group in groups if volume(group.rows) is not ops.ZERO], stored
 
-    def _group(self, group: Group, stored: set[Tensor]) -> Iterator[_Scheduled]:
-        schedule = schedules.schedule_for(lower(group, stored, self.facts, self.faults), self.device)
-        parameters = choose_parameters(schedule)
+    def schedule(self, group: Group, stored: set[Tensor]) -> Schedule[Any]:
+        return schedules.schedule_for(lower(group, stored, self.facts, self.faults), self.device)
+
+    def kernels(
+        self, group: Group, stored: set[Tensor], site: int, planned: Parameters | None = None
+    ) -> Iterator[_Scheduled]:
+        schedule = self.schedule(group, stored)
+        parameters = planned or choose_parameters(schedule, self.target)
         rest: list[Statement] = []
         if parameters.shares > 1:
             group, rest = split(group, parameters.shares)
-            nest = lower(group, stored | _inputs(rest), self.facts, self.faults)
-            whole, schedule = schedule, schedules.schedule_for(nest, self.device)
-            if nest.axes != whole.nest.axes:  # without the later statements, more axes may merge
+            whole, schedule = schedule, self.schedule(group, stored | _inputs(rest))
+            if schedule.nest.axes != whole.nest.axes:  # without the later statements, more axes may merge
                 parameters = replace(schedule.default(), shares=parameters.shares)
         built = schedule.build(parameters)
         kernel = schedules.finish(schedule.nest, built)
@@ -90,15 +115,19 @@ class _Scheduler:
         provenance = Provenance(
             statements=tuple(dict.fromkeys(name for s in group.statements for name in s.origins)),
             schedule=schedule.name,
-            parameters=", ".join(f"{name}={value}" for name, value in vars(parameters).items()),
+            parameters=str(parameters),
             reductions=tuple(statement.monoid.name for statement in reductions),
             reduced=tuple(dict.fromkeys(axis for statement in reductions for axis in statement.reduced)),
             missed=tuple(schedule.missed(parameters)),
+            work=work_of(group.statements, stored | _inputs(rest)),
+            site=site,
         )
         tensors = [None if buffer is FAULT else schedule.nest.tensors[buffer] for buffer in kernel.buffers]
         yield _Scheduled(kernel, built.blocks, tensors, provenance)
         if rest:
-            yield from self.kernels(rest, stored)
+            groups, stored = self.groups(rest, stored)
+            for later in groups:
+                yield from self.kernels(later, stored, site)
 
 
 def _inputs(statements: Iterable[Statement]) -> set[Tensor]:
@@ -116,8 +145,10 @@ def _link(
         for tensor in scheduled.tensors:
             if tensor and tensor not in external:
                 uses.setdefault(tensor, []).append(number)
-    lifetimes = [Lifetime(tensor.count * tensor.dtype.size, at[0], at[-1]) for tensor, at in uses.items()]
-    offsets, arena_bytes = plan(lifetimes)
+    lifetimes = [
+        arena.Lifetime(tensor.count * tensor.dtype.size, at[0], at[-1]) for tensor, at in uses.items()
+    ]
+    offsets, arena_bytes = arena.plan(lifetimes)
     handles = {tensor: handle for handle, tensor in enumerate([*program.inputs, *results, *uses, None])}
     launches = []
     for scheduled in kernels:

@@ -1,13 +1,28 @@
 """What `explain` returns."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, fields
+from functools import cache, partial
+from typing import Any, NamedTuple
 
+from ricci.errors import Error
 from ricci.ir import ops
 from ricci.ir.interpreter import value_of
 from ricci.ir.printer import show_signature
+from ricci.runtime.arrays import is_capturing
 from ricci.runtime.executable import Executable
+from ricci.runtime.peaks import roofline
+from ricci.runtime.workbench import Problem, Workbench
+from ricci.targets.device import Device
+
+# A report is no reason to fill the memory, or to wait for long.
+_MOST_TIMED_BYTES = 4 << 30
+_LONGEST_FLOOR = 0.5  # seconds
+
+
+class Timing(NamedTuple):
+    seconds: float
+    roofline: float  # the least time that the device allows, as a share of the time taken
 
 
 @dataclass(frozen=True)
@@ -21,6 +36,19 @@ class KernelReport:
     threads: int
     shared_bytes: int  # for each block: shared memory on a GPU, packing space on a CPU
     missed: list[str]
+    _timing: Callable[[], Timing | None] = field(repr=False, compare=False)
+
+    @property
+    def seconds(self) -> float | None:
+        """Measured on scratch tensors when first asked for. None without a device, or if it is too large."""
+        return timing.seconds if (timing := self._timing()) else None
+
+    @property
+    def roofline(self) -> float | None:
+        return timing.roofline if (timing := self._timing()) else None
+
+    def as_dict(self) -> dict[str, Any]:
+        return _public_fields(self) | {"seconds": self.seconds, "roofline": self.roofline}
 
 
 @dataclass(frozen=True, repr=False)
@@ -32,16 +60,33 @@ class Report:
     kernels: list[KernelReport]
     arena_bytes: int
 
+    def as_dict(self) -> dict[str, Any]:
+        return _public_fields(self) | {"kernels": [kernel.as_dict() for kernel in self.kernels]}
+
     def __str__(self) -> str:
-        rows = [["#", "statements", "schedule", "reduces", "blocks", "threads", "parameters"]]
-        for number, kernel in enumerate(self.kernels):
-            axes = ", ".join(f"{axis} in {extent}" for axis, extent in kernel.reduced_axes.items())
-            reduces = f"{', '.join(kernel.reductions)} over {axes}" if axes else "-"
-            cells = number, ", ".join(kernel.statements), kernel.schedule, reduces
-            rows.append(list(map(str, (*cells, kernel.blocks, kernel.threads, kernel.parameters))))
-        widths = [max(map(len, column)) for column in zip(*rows)]
-        lines = [f"{self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}  on {self.target}"]
-        lines += ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        rows: list[Sequence[object]] = [
+            ["#", "statements", "schedule", "reduces", "time", "roofline", "blocks", "threads", "parameters"]
+        ]
+        for number, k in enumerate(self.kernels):
+            axes = ", ".join(f"{axis} in {extent}" for axis, extent in k.reduced_axes.items())
+            reduces = f"{', '.join(k.reductions)} over {axes}" if axes else "-"
+            timing = ("-", "-") if k.seconds is None else (show_seconds(k.seconds), f"{k.roofline:.0%}")
+            rows.append(
+                [
+                    number,
+                    ", ".join(k.statements),
+                    k.schedule,
+                    reduces,
+                    *timing,
+                    k.blocks,
+                    k.threads,
+                    k.parameters,
+                ]
+            )
+        lines = [
+            f"{self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}  on {self.target}",
+            *table(rows),
+        ]
         lines += [
             f"kernel {i} misses a fast path: {why}" for i, k in enumerate(self.kernels) for why in k.missed
         ]
@@ -50,9 +95,61 @@ class Report:
     __repr__ = __str__
 
 
-def report(name: str, inputs: list[str], executable: Executable, sizes: Mapping[Any, int]) -> Report:
-    kernels = []
-    for launch in executable.launches:
+def _public_fields(report: Any) -> dict[str, Any]:
+    return {f.name: getattr(report, f.name) for f in fields(report) if not f.name.startswith("_")}
+
+
+def table(rows: Sequence[Sequence[object]]) -> list[str]:
+    cells = [list(map(str, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+
+
+def show_seconds(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "us")
+    return f"{seconds * scale:.4g} {unit}"
+
+
+def _timings(
+    executable: Executable, problem: Problem, open_device: Callable[[], Device]
+) -> dict[int, Timing]:
+    """By the number of the launch."""
+    sizes, tensors = problem.sizes, executable.inputs + executable.results
+    numbers = [i for i, launch in enumerate(executable.launches) if value_of(launch.blocks, sizes) > 0]
+    needed = value_of(executable.arena_bytes, sizes) + sum(
+        value_of(t.count, sizes) * t.dtype.size for t in tensors
+    )
+    if (
+        needed > _MOST_TIMED_BYTES
+        or is_capturing()
+        or not all(value_of(r.holds, sizes) for r in executable.requirements)
+    ):
+        return {}
+    try:
+        device = open_device()
+        floors = [
+            roofline(device).floor(executable.launches[number].provenance.work, sizes) for number in numbers
+        ]
+        if sum(floors) > _LONGEST_FLOOR:
+            return {}
+        with Workbench(device, problem) as bench:
+            times = bench.seconds(bench.load(executable))
+    except Error:  # a report needs neither a device nor a compiler
+        return {}
+    return {
+        number: Timing(time, floor / max(time, 1e-9)) for number, time, floor in zip(numbers, times, floors)
+    }
+
+
+def report(
+    name: str, inputs: list[str], executable: Executable, problem: Problem, open_device: Callable[[], Device]
+) -> Report:
+    kernels, sizes, timings = [], problem.sizes, cache(partial(_timings, executable, problem, open_device))
+
+    def timing(number: int) -> Timing | None:
+        return timings().get(number)
+
+    for number, launch in enumerate(executable.launches):
         origin = launch.provenance
         kernel = KernelReport(
             statements=list(origin.statements),
@@ -64,6 +161,7 @@ def report(name: str, inputs: list[str], executable: Executable, sizes: Mapping[
             threads=launch.entry.threads,
             shared_bytes=launch.entry.shared_bytes,
             missed=list(origin.missed),
+            _timing=partial(timing, number),
         )
         kernels.append(kernel)
     tensors = [(executable.inputs + executable.results)[handle] for handle in executable.outputs]

@@ -1,9 +1,13 @@
 """Interprets an executable. Its expressions are evaluated once for each set of sizes, not at each call."""
 
 import ctypes
+import threading
+import time
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import cached_property
 from operator import itemgetter
 from typing import Any, ClassVar, TypeAlias
 
@@ -16,7 +20,7 @@ from ricci.ir.interpreter import interpret, value_of
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Fault, Program, Tensor
 from ricci.runtime.arrays import Library, Place, library_of
-from ricci.runtime.executable import Executable
+from ricci.runtime.executable import Executable, Launch
 from ricci.targets.device import Accelerator, Device, Handle
 
 Sizes: TypeAlias = Mapping[Any, int]  # by symbol
@@ -26,6 +30,27 @@ Call: TypeAlias = Callable[[Sequence[Any], list[Any] | None], Any]
 
 def shape_of(tensor: Tensor, sizes: Sizes) -> tuple[int, ...]:
     return tuple(value_of(size, sizes) for size in tensor.shape)
+
+
+@dataclass(frozen=True)
+class Span:
+    """One launch, between two marks on its queue."""
+
+    launch: Launch
+    device: Device
+    sizes: Sizes
+    start: Any
+    stop: Any
+    issued: float  # on the host's clock
+    thread: int
+
+    @cached_property
+    def seconds(self) -> float:
+        """Waits for the kernel."""
+        return self.device.seconds_between(self.start, self.stop)
+
+
+recorders: list[Callable[[Span], None]] = []  # the open profiles
 
 
 class FaultWord:
@@ -72,13 +97,20 @@ class Bound:
             (
                 device.launcher(launch.entry, blocks),
                 _picker([*launch.buffers, *(slots[n] for n in launch.numbers)]),
+                launch,
             )
             for launch in executable.launches
             if (blocks := value_of(launch.blocks, sizes)) > 0
         ]
 
     def launch(
-        self, handles: list[Handle], arena: Handle, fault: Handle, arguments: Sequence[Any], queue: Any
+        self,
+        handles: list[Handle],
+        arena: Handle,
+        fault: Handle,
+        arguments: Sequence[Any],
+        queue: Any,
+        recorders: Sequence[Callable[[Span], None]] = recorders,
     ) -> None:
         if self.regions:
             handles += [self.device.part(arena, offset, size) for offset, size in self.regions]
@@ -86,8 +118,29 @@ class Bound:
         if self.scalars:
             handles += [convert(arguments[position]) for position, convert in self.scalars]
         handles += self.sizes
-        for launch, pick in self.launches:
-            launch(pick(handles), queue)
+        if recorders and not self.device.is_capturing(queue):
+            self._launch_marked(handles, queue, recorders)
+            return
+        for start, pick, _ in self.launches:
+            start(pick(handles), queue)
+
+    def _launch_marked(
+        self, values: list[Any], queue: Any, recorders: Sequence[Callable[[Span], None]]
+    ) -> None:
+        for start, pick, launch in self.launches:
+            arguments, issued, before = pick(values), time.perf_counter(), self.device.mark(queue)
+            start(arguments, queue)
+            span = Span(
+                launch,
+                self.device,
+                self._known,
+                before,
+                self.device.mark(queue),
+                issued,
+                threading.get_native_id(),
+            )
+            for record in recorders:
+                record(span)
 
     def allocators(self, library: Library, place: Place) -> list[Callable[[], Any]]:
         return [

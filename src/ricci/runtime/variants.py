@@ -1,9 +1,10 @@
 """An op's compiled forms: one program for each signature, and one executable for each target."""
 
 import threading
+import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ricci import targets
 from ricci.errors import ArgumentError
@@ -13,11 +14,15 @@ from ricci.notation.script import Script
 from ricci.notation.statements import elaborate
 from ricci.runtime import runner
 from ricci.runtime.arguments import Arguments, in_order, missing
-from ricci.runtime.arrays import HOST
+from ricci.runtime.arrays import HOST, is_capturing
 from ricci.runtime.executable import Executable
 from ricci.runtime.pipeline import compile_program
 from ricci.runtime.signature import Signature, Specializer, example, most_general
+from ricci.runtime.workbench import Problem
 from ricci.targets.device import Accelerator, Device, Target
+
+if TYPE_CHECKING:
+    from ricci.runtime.tuner import Outcome
 
 
 @dataclass
@@ -45,6 +50,19 @@ class Prepared:
 
     call: runner.Call
     outputs: list[Output]
+
+
+@dataclass(frozen=True)
+class Preview:
+    variant: Variant
+    signature: Signature
+    problem: Problem
+    target: Target | None  # None is the interpreter
+    name: str  # with the ordinal, this opens the device
+    ordinal: int
+
+    def device(self) -> Device:
+        return targets.find_device(self.name, self.ordinal)
 
 
 class Variants:
@@ -87,23 +105,53 @@ class Variants:
                 raise requirement.fault.exception(lambda size: value_of(size, sizes))
         return variant, signature
 
-    def preview(
-        self, args: Sequence[Any], by_name: Mapping[str, Any]
-    ) -> tuple[Variant, Signature, Target | None]:
-        """What these arguments, or with none the declared inputs, would run. No target is the interpreter."""
+    def preview(self, args: Sequence[Any], by_name: Mapping[str, Any], checked: bool = False) -> Preview:
+        """What these arguments, or with none the declared inputs, would run."""
         script = self.script
         arguments = Arguments(script, in_order(script, args, by_name)) if args or by_name else None
-        name = self.target_name(arguments)
+        name, place = self.target_name(arguments), arguments.place if arguments else HOST
         target = None if name == targets.REFERENCE else targets.find_target(name)
+        if place.ordinal:
+            target = targets.find_device(name, place.ordinal).target
         if arguments:
             on_host = target is None or bool(target.capabilities.vector_bytes)
-            described = arguments.described(staged=arguments.place == HOST and not on_host)
+            described = arguments.described(staged=place == HOST and not on_host)
         else:
             described = [example(script, parameter) for parameter in script.parameters.values()]
             for parameter, value in zip(script.parameters.values(), described):
                 if value is None:
                     raise missing(script, parameter, "Pass example arguments, or declare `inputs`.")
-        return *self.find(described, target, remember=False, checked=bool(arguments)), target
+        variant, signature = self.find(described, target, remember=False, checked=checked or bool(arguments))
+        scalars = {n: value for n, value in zip(script.parameters, described) if n not in signature.tensors}
+        return Preview(
+            variant,
+            signature,
+            Problem(variant.program, signature.sizes, scalars),
+            target,
+            name,
+            place.ordinal,
+        )
+
+    def tune(
+        self, args: Sequence[Any], by_name: Mapping[str, Any], trials: int, seconds: float | None
+    ) -> "Outcome":
+        from ricci.runtime.tuner import Outcome, tune  # most programs never tune
+
+        if type(trials) is not int or trials < 1:
+            raise ArgumentError(f"`trials` is a whole number of at least 1, not {trials!r}")
+        if seconds is not None and not (isinstance(seconds, int | float) and seconds >= 0):
+            raise ArgumentError(f"`seconds` is a number of at least 0, not {seconds!r}")
+        preview = self.preview(args, by_name, checked=True)
+        if preview.target is None:
+            return Outcome()
+        if is_capturing():
+            warnings.warn("nothing is tuned while a CUDA graph is being captured", stacklevel=3)
+            return Outcome()
+        outcome = tune(preview.problem, preview.device(), preview.name, preview.ordinal, trials, seconds)
+        with self.lock:
+            for variant in self._variants.values():  # the records may serve those at nearby sizes too
+                variant.executables, variant.fault_words = {}, {}
+        return outcome
 
     def prepare(self, arguments: Arguments) -> Prepared:
         name, place, library = self.target_name(arguments), arguments.place, arguments.library

@@ -1,5 +1,6 @@
 """Contractions on blocks of threads: double-buffered tiles in shared memory, and a tile in registers."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, cycle, product
@@ -52,7 +53,7 @@ class ThreadContraction(Schedule[TileParameters]):
             if threads[0] * threads[1] <= device.block_threads
             and (registers[0] * registers[1] * form.state_bytes <= _STATE_BYTES or registers == (1, 1))
         ]
-        return min((self._completed(*shape) for shape in shapes), key=self._estimate)
+        return min((self._completed(*shape) for shape in shapes), key=self.estimate)
 
     def _grid(self, threads: tuple[int, int], registers: tuple[int, int]) -> tuple[int, int]:
         """Blocks that work independently, and tiles along the reduction that each steps through."""
@@ -80,25 +81,31 @@ class ThreadContraction(Schedule[TileParameters]):
         rescan = 8 if self.form.selects and ops.hint(self.form.depth.count) >= 256 * max(1, shares) else 1
         return TileParameters(max(1, shares), threads, registers, depth, 384 if rescan > 1 else 512, rescan)
 
-    def _estimate(self, parameters: TileParameters) -> float:
+    def estimate(self, parameters: TileParameters) -> float:
         """Issue slots on the busiest core, roughly."""
         (tm, tn), (rm, rn), form = parameters.threads, parameters.registers, self.form
+        needed = rm * rn * form.state_bytes // 4 * (1.5 if parameters.rescan > 1 else 1) + 2 * (rm + rn) + 24
+        available = min(self.device.registers, 65536 // max(parameters.resident, tm * tn))
+        shared = self._shared_bytes(parameters.threads, parameters.registers, parameters.depth)
+        if needed > 1.3 * available or shared > self.device.shared_bytes:
+            return math.inf
         blocks, steps = self._grid(parameters.threads, parameters.registers)
         left, right = rm * len(form.left.parts), rn * len(form.right.parts)
         step = rm * rn * form.state_bytes / 4 + 0.8 * (left + right) + 6 * (left / tn + right / tm)
+        step *= (1.2 if needed > available else 1) * (1 + 2 / parameters.rescan if form.selects else 1)
         waves = ceil_ratio(blocks * parameters.shares, self.device.cores)
         busy = max(waves * max(32, tm * tn), 256)  # fewer threads than this cannot hide latency
         work = steps * (ops.hint(form.depth.count) + 32) / parameters.shares
         return busy * (step + 16 / parameters.depth) * work + (4e5 if parameters.shares > 1 else 0)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
-        threads = [t for t in product((2, 8, 16), (4, 8, 16)) if t[0] * t[1] <= self.device.block_threads]
-        registers = [(1, 1), (2, 4), (4, 2), (4, 4), (8, 4), (4, 8), (8, 8)]
+        shapes = [(16, 16), (8, 32), (32, 8), *_THREADS[:-1], (2, 8)]
+        default = self.default().shares
         return {
-            "shares": [1, 2, 3],
-            "threads": threads,
-            "registers": registers,
-            "depth": [1, 3, 4, 8, 16],
+            "shares": sorted({1, 2, 3, 2 * default, 4 * default, ceil_ratio(default, 2)}),
+            "threads": [(m, n) for m, n in shapes if m * n <= self.device.block_threads],
+            "registers": [*_REGISTERS, (2, 4), (4, 2), (16, 8), (8, 16), (16, 4)],
+            "depth": [depth for depth in (1, 3, 4, 8, 16, 32) if depth <= max(4, self.form.depth.count.high)],
             "resident": [256, 384, 512],
             "rescan": [1, 4, 8, 16] if self.form.selects else [1],
         }

@@ -24,11 +24,10 @@ from ricci.schedules.contraction import Contraction, Side
 from ricci.schedules.folding import across_lanes, emit_puts, flatten, prefetch, terms_at
 from ricci.schedules.layout import Point, Tiling, digits, portion
 from ricci.schedules.nest import Nest
-from ricci.schedules.rows_vectors import lanes_for
+from ricci.schedules.rows_vectors import WAKING_CYCLES, lanes_for
 from ricci.schedules.schedule import Parameters, Schedule
 
 _MOST_TASK_ROWS = 2048  # bounds a task's partial results
-_WAKING_CYCLES = 5000
 
 
 @dataclass(frozen=True)
@@ -101,10 +100,10 @@ class VectorContraction(Schedule[PackingParameters]):
         packed = height * left * (1 + 64 / depth) + width * right * (1 + 256 / right_run)
         block = k_blocks * (multiplying + packed * depth * (0.3 if parameters.prefetch else 0.33))
         blocks = ceil_ratio(n_blocks, along_n) if form.right_folds else 1
-        merging = height * width * parameters.shares + 3 * _WAKING_CYCLES if parameters.shares > 1 else 0
+        merging = height * width * parameters.shares + 3 * WAKING_CYCLES if parameters.shares > 1 else 0
         return (
             ceil_ratio(tasks, device.cores) * blocks * block
-            + _WAKING_CYCLES * (tasks > 1)
+            + WAKING_CYCLES * (tasks > 1)
             + 50 * tasks
             + merging
         )

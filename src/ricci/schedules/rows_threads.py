@@ -1,8 +1,10 @@
 """Rows on blocks of threads: a team of threads shares each row, and holds it in registers if it fits."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
+from functools import cached_property
+from math import gcd, prod
 from typing import Any
 
 from ricci.ir import ops
@@ -16,10 +18,13 @@ from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.folding import across_threads
 from ricci.schedules.layout import Point, Tiling, moved_last, portion
 from ricci.schedules.nest import Nest
+from ricci.schedules.rows_model import RowsModel, tile_choices
 from ricci.schedules.schedule import Parameters, Schedule
 
 _THREAD_POINTS = 32  # what a thread holds at once: enough loads in flight, few enough registers
 _LEAST_SHARE = 4096  # points that a block must get before a reduction is split further
+_CORE_REGISTERS = 65536
+_CORE_BYTES_A_CYCLE = 13  # from memory; it varies little between GPUs
 
 
 @dataclass(frozen=True)
@@ -29,6 +34,7 @@ class ThreadParameters(Parameters):
     team: int  # threads that share a row
     team_is_inner: bool  # whether neighbouring threads take neighbouring columns, or neighbouring rows
     batch: int  # tiles that a thread holds at once
+    patch: int = 4  # in a transpose, tiles abreast in the store; the others of 32 lie abreast in the load
 
 
 class ThreadRows(Schedule[ThreadParameters]):
@@ -60,10 +66,13 @@ class ThreadRows(Schedule[ThreadParameters]):
             return self._along_columns(tile)
         if not rows.is_window(nest):
             return self._along_rows(tile, threads)
+        if length(*nest.columns) > _THREAD_POINTS:
+            tile[along] = min(4, tile[along])
         tile |= {axis: length(axis) for axis in nest.columns}
         other = rows.reuse_axis(nest, along) if nest.columns else rows.transposed_axis(nest, along)
         if other is not None:
-            tile[other] = dividing(other, 4) if length(*nest.columns) <= 16 else 1
+            most = (8 if tile[along] == 1 else 4) if length(*nest.columns) <= 16 else 1
+            tile[other] = most if ops.extent(other).low >= 4 * most else dividing(other, most)
         plenty = length(*nest.rows) >= self.device.cores * self.device.core_threads * 4
         batch = max(1, 4 // prod(tile.values())) if plenty else 1
         return ThreadParameters(1, self._sizes(tile), threads, 1, True, batch)
@@ -126,18 +135,91 @@ class ThreadRows(Schedule[ThreadParameters]):
         )
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
-        count = len(self.nest.axes)
-        tiles = [
-            tuple(size if i == j else 1 for i in range(count)) for j in range(count) for size in (2, 3, 4)
-        ]
+        nest, default, most = self.nest, self.default(), self.device.block_threads
+        along, counts = self.along(), [1 << bits for bits in range(most.bit_length())]
         return {
-            "shares": [1, 2, 3, 8] if self.nest.folds else [1],
-            "tile": [(1,) * count, *tiles, *([(2,) * count] if count <= 3 else [])],
-            "threads": [threads for threads in (32, 64, 128, 256) if threads <= self.device.block_threads],
-            "team": [1, 2, 16, 32, 64, 256] if self.nest.columns else [1],
-            "team_is_inner": [True, False],
-            "batch": [1, 2, 4],
+            "shares": sorted({1, 2, 4, 8, 32, 2 * default.shares, ceil_ratio(default.shares, 2)})
+            if nest.folds
+            else [1],
+            "tile": tile_choices(nest, default.tile, along, 16),
+            "threads": counts[-1:] if most < 32 else counts[5:],
+            "team": counts if nest.columns else [1],
+            "team_is_inner": [True, False] if nest.columns else [True],
+            "batch": [1, 2, 4, 8],
+            "patch": [4]
+            if along is None or nest.columns or rows.transposed_axis(nest, along) is None
+            else [2, 4, 8, 16],
         }
+
+    @cached_property
+    def _model(self) -> tuple[RowsModel, int, int]:
+        """With the number of the axis that threads lie along, and the widest run that divides it."""
+        along = self.along()
+        place = (-1, 1) if along is None else (self.nest.axes.index(along), dividing(along, 64))
+        return RowsModel(self.nest), *place
+
+    def estimate(self, parameters: ThreadParameters) -> float:
+        """Cycles on the busiest core: from traffic, issue slots, occupancy and waves."""
+        (model, along, widest), device, tile = self._model, self.device, parameters.tile
+        threads, team, shares = parameters.threads, parameters.team, parameters.shares
+        row_tiles, column_tiles = model.tiles(tile)
+        steps = ceil_ratio(column_tiles, team * shares)
+        is_map = column_tiles == 1
+        batch = parameters.batch if is_map else min(parameters.batch, steps)
+        held, resident = prod(tile) * batch, steps <= batch and shares == 1
+        loaded = batch * sum(s.distinct(tile) * s.size / 4 for s in model.streams if not s.is_store)
+        registers = (
+            24 + (held if resident and model.sweeps > 1 else min(loaded, 32)) + prod(tile[: model.split])
+        )
+        blocks_fit = min(32, device.core_threads // threads, int(_CORE_REGISTERS // (registers * threads)))
+        if (
+            team > threads
+            or registers > device.registers
+            or not blocks_fit
+            or held > 1024
+            or (is_map and team > 1)
+        ):
+            return math.inf
+        if parameters.batch >= 2 * steps > 0 and not is_map:  # the same kernel as a smaller batch gives
+            return math.inf
+        if team in (1, threads) and parameters.team_is_inner != (along >= model.split or is_map):
+            return math.inf  # the same kernel as the other value gives
+        blocks = ceil_ratio(row_tiles, threads // team * (batch if is_map else 1)) * shares
+        in_columns = along >= model.split
+        neighbours = (
+            (team if in_columns else threads // team)
+            if team in (1, threads) or in_columns == parameters.team_is_inner
+            else 1
+        )
+        width = tile[along] if along >= 0 else 1
+        traffic = requests = 0.0
+        for stream in model.streams:
+            run = (
+                min(gcd(width, widest) * stream.size, ALIGNMENT)
+                if along >= 0 and stream.strides[along] == 1
+                else stream.size
+            )
+            span = neighbours * width * stream.size
+            waste = (1 + 8 / span if span >= 32 else 32 / span) * (
+                1.3 if stream.is_store and width * stream.size > run else 1
+            )
+            traffic += stream.bytes * waste * (1 if resident or stream.is_store else model.sweeps)
+            requests += stream.distinct(tile) * stream.size / run * 4
+        traffic += 8 * row_tiles * prod(tile[: model.split]) * model.states * shares * (shares > 1)
+        merging = (
+            model.states * prod(tile[: model.split]) * (4 * math.log2(team) + 20 * (team > device.subgroup))
+        )
+        each = (batch if is_map else ceil_ratio(steps, batch) * batch) * (
+            prod(tile) * model.instructions + requests
+        )
+        waves = ceil_ratio(blocks, device.cores)
+        computing = waves * threads * (each + merging + 30) / 128
+        in_flight = min(blocks, blocks_fit * device.cores) * threads * min(loaded * 4, 128)
+        moving = (
+            traffic / device.cores / _CORE_BYTES_A_CYCLE / min(1, max(in_flight, 1) / (device.cores * 24_000))
+        )
+        tail = 1 + 0.1 * blocks_fit / waves if waves > blocks_fit else 1
+        return (max(computing, moving) + 0.15 * min(computing, moving)) * tail + 4000 * (1 + (shares > 1))
 
     def build(self, parameters: ThreadParameters) -> Builder:
         return rows.build_rows(self.nest, _ThreadMapping(self.nest, self.device, parameters, self.along()))
@@ -159,8 +241,13 @@ class _ThreadMapping(rows.RowMapping):
         self.nest, self.subgroup, self.atomic = nest, device.subgroup, nest.scatters
         tile, threads = dict(zip(nest.axes, parameters.tile)), parameters.threads
         across = rows.transposed_axis(nest, along) if along is not None and not nest.columns else None
-        patch = {} if along is None or across is None else {along: 4, across: 8}
-        self.row_tiles = Tiling(moved_last(nest.rows, along), tile, patch)
+        patch = (
+            {}
+            if along is None or across is None
+            else {along: parameters.patch, across: 32 // parameters.patch}
+        )
+        rereadable = not any(access.buffer.writable for access in nest.accesses if not access.is_store)
+        self.row_tiles = Tiling(moved_last(nest.rows, along), tile, patch, inward=rereadable)
         self.column_tiles = Tiling(moved_last(nest.columns, along), tile)
         self.team = min(parameters.team, threads)
         self.teams = threads // self.team

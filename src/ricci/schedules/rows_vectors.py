@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isqrt, prod
 from typing import Any
 
@@ -17,9 +18,11 @@ from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.folding import across_lanes, prefetch
 from ricci.schedules.layout import ORIGIN, Point, Tiling, moved_last, portion
 from ricci.schedules.nest import Nest, Put
+from ricci.schedules.rows_model import RowsModel, tile_choices
 from ricci.schedules.schedule import Parameters, Schedule
 
 TASK_POINTS = 1 << 15  # less work than this does not pay for waking a thread
+WAKING_CYCLES = 5000
 
 
 def lanes_for(nest: Nest, device: Capabilities) -> int:
@@ -83,17 +86,52 @@ class VectorRows(Schedule[VectorParameters]):
         return {along: 4 if length(along) >= 4 * lanes else 1}
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
-        count = len(self.nest.axes)
-        tiles = [
-            tuple(size if i == j else 1 for i in range(count)) for j in range(count) for size in (2, 3, 4)
-        ]
+        nest, default = self.nest, self.default()
         return {
-            "shares": [1, 2, 3, 8] if self.nest.folds else [1],
-            "along": [-1, *map(self.nest.axes.index, self.candidates())],
-            "tile": [(1,) * count, *tiles, *([(2,) * count] if count <= 3 else [])],
-            "ahead": [0, 1, 4, 16],
-            "task": [1 << 4, 1 << 12, TASK_POINTS, 1 << 18],
+            "shares": sorted({1, 2, 3, self.device.cores, 4 * self.device.cores}) if nest.folds else [1],
+            "along": [-1, *map(nest.axes.index, self.candidates())],
+            "tile": tile_choices(
+                nest, default.tile, nest.axes[default.along] if default.along >= 0 else None, 16
+            ),
+            "ahead": [0, 1, 2, 8, 16] if nest.columns else [0],
+            "task": [1 << 4, 1 << 13, TASK_POINTS, 1 << 17],
         }
+
+    @cached_property
+    def _model(self) -> tuple[RowsModel, int]:
+        return RowsModel(self.nest), lanes_for(self.nest, self.device)
+
+    def estimate(self, parameters: VectorParameters) -> float:
+        """Cycles on the busiest core."""
+        (model, lanes), tile, along, shares = (
+            self._model,
+            parameters.tile,
+            parameters.along,
+            parameters.shares,
+        )
+        steps = [size * (lanes if axis == along else 1) for axis, size in enumerate(tile)]
+        row_tiles, column_tiles = model.tiles(steps)
+        held, across_rows = prod(tile), prod(tile[: model.split])
+        moves = 0.0
+        for stream in model.streams:
+            stride = stream.strides[along] if along >= 0 else 0
+            square = any(s == 1 and size % lanes == 0 for s, size in zip(stream.strides, tile))
+            moves += stream.distinct(tile) * (1 if stride in (0, 1) else 3 if square else lanes)
+        spilled = max(0, across_rows * model.states + 4 - self.device.registers)
+        # A fold's step waits for the one before, unless other vectors fill the gap.
+        step = max(
+            4 * bool(model.states), (held * model.instructions + moves + 2 * spilled) / 3 + model.sweeps
+        )
+        closing = across_rows * model.states * (12 if along >= model.split else 1) * shares
+        computing = row_tiles * (column_tiles * step + closing + 3)
+        # Memory is read fastest in long runs, or when it is asked for early.
+        run = steps[along] * 4 if 0 <= along < model.split < len(tile) else 4096
+        unhidden = 1 + 0.2 * (not parameters.ahead and (model.sweeps > 1 or run < 4096)) + 64 / run
+        moving = sum(stream.bytes for stream in model.streams) / 8 * unhidden
+        tasks = max(1, min(row_tiles * shares, model.points // parameters.task))
+        balance = ceil_ratio(tasks, self.device.cores) / tasks
+        waking = WAKING_CYCLES * ((tasks > 1) + 2 * (shares > 1))
+        return (max(computing, moving) + 0.3 * min(computing, moving) + 40 * tasks) * balance + waking
 
     def build(self, parameters: VectorParameters) -> Builder:
         nest, mapping = self.nest, _VectorMapping(self.nest, self.device, parameters)

@@ -14,6 +14,9 @@ from ricci.schedules.nest import Nest
 class Parameters:
     shares: int  # above 1, the reduction is split between blocks, and another kernel merges their results
 
+    def __str__(self) -> str:
+        return ", ".join(f"{name}={value}" for name, value in vars(self).items())
+
 
 P = TypeVar("P", bound=Parameters)
 
@@ -32,6 +35,17 @@ class Schedule(ABC, Generic[P]):
     @abstractmethod
     def choices(self) -> Mapping[str, Sequence[Any]]:
         """Other values for each parameter. Any mix of them is right, though it may not fit the device."""
+
+    def every_choice(self) -> dict[str, list[Any]]:
+        """For each parameter: its default, then its other values."""
+        choices = self.choices()
+        return {
+            name: list(dict.fromkeys([value, *choices[name]])) for name, value in vars(self.default()).items()
+        }
+
+    @abstractmethod
+    def estimate(self, parameters: P) -> float:
+        """The time in any unit, by an analytical model; infinite if the kernel would not fit the device."""
 
     @abstractmethod
     def build(self, parameters: P) -> Builder: ...

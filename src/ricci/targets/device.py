@@ -1,18 +1,23 @@
 """What a back end provides: a target to generate for, and a device to run on."""
 
+import ctypes
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from ctypes import c_int32
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
+import numpy as np
 from numpy.typing import NDArray
 
+from ricci.errors import AllocationError
 from ricci.ir.dtypes import DType
 from ricci.ir.kernel import Kernel
 from ricci.schedules.capabilities import Capabilities
 from ricci.targets.dialect import Dialect
 from ricci.targets.legalize import legalize
+
+_PAGE = 4096
 
 Handle: TypeAlias = Any  # of device memory: an address, where the device has addresses
 # Takes the kernel's buffers and numbers, and a queue: a stream, or a function that counts threads.
@@ -24,6 +29,8 @@ class Target:
     name: str  # with its architecture, such as cuda:sm_90a
     capabilities: Capabilities
     dialect: Dialect
+    device: str = ""  # the model that it describes, if any; tuning records belong to one
+    precompile: Callable[[str], bytes] | None = None  # puts a source's code in the cache, without a device
 
     def source(self, kernel: Kernel) -> str:
         return self.dialect.print(legalize(kernel, self.dialect))
@@ -51,6 +58,7 @@ class Device(ABC):
 
     def __init__(self) -> None:
         self._loaded: dict[str, Any] = {}
+        self._allocated: dict[int, NDArray[Any]] = {}
 
     @property
     @abstractmethod
@@ -72,28 +80,53 @@ class Device(ABC):
     def part(self, memory: Handle, offset: int, size: int) -> Handle:
         return memory + offset
 
+    # Memory and time. What is given here serves a device that computes in the host's memory, at once.
+
+    flush_bytes = 0  # writing so many empties its cache; 0 where kernels are timed with warm caches
+
+    def allocate(self, size: int) -> Handle:
+        try:
+            memory = np.empty(size + _PAGE, np.uint8)
+        except (MemoryError, ValueError):
+            raise AllocationError(f"cannot allocate {size:,} bytes") from None
+        address = -(-memory.ctypes.data // _PAGE) * _PAGE
+        self._allocated[address] = memory
+        return address
+
+    def free(self, memory: Handle) -> None:
+        del self._allocated[memory]
+
+    def upload(self, memory: Handle, array: NDArray[Any]) -> None:
+        """The array is contiguous and not empty. Both copies wait for the work on the default queue."""
+        ctypes.memmove(memory, array.ctypes.data, array.nbytes)
+
+    def download(self, array: NDArray[Any], memory: Handle) -> None:
+        ctypes.memmove(array.ctypes.data, memory, array.nbytes)
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for all its work."""
+
+    def mark(self, queue: Any) -> Any:
+        """The moment at which the work that is on the queue now will be done."""
+        return time.perf_counter()
+
+    def seconds_between(self, start: Any, stop: Any) -> float:
+        return float(stop - start)
+
+    def is_capturing(self, queue: Any) -> bool:
+        """Whether work on the queue is being recorded into a graph, and not run."""
+        return False
+
+    def theoretical(self) -> dict[str, float]:
+        """The peaks that follow from what the device reports, named as in `runtime.peaks.Peaks`."""
+        return {}
+
 
 class Accelerator(Device):
-    """A device with memory of its own."""
+    """A device with memory of its own, to which host arrays must be copied."""
 
     default_queue: Any = 0
 
-    @abstractmethod
-    def allocate(self, size: int) -> Handle: ...
-
-    @abstractmethod
-    def free(self, memory: Handle) -> None: ...
-
-    @abstractmethod
-    def upload(self, memory: Handle, array: NDArray[Any]) -> None:
-        """The array is contiguous and not empty. Both copies wait for the work on the default queue."""
-
-    @abstractmethod
-    def download(self, array: NDArray[Any], memory: Handle) -> None: ...
-
-    @abstractmethod
-    def synchronize(self) -> None: ...
-
-    def mapped_word(self) -> tuple[Handle, c_int32]:
+    def mapped_word(self) -> tuple[Handle, ctypes.c_int32]:
         """A word that kernels can write and the host can read without waiting."""
         raise NotImplementedError

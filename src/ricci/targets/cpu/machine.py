@@ -1,8 +1,10 @@
 """Instruction sets, and what the host has."""
 
+import contextlib
 import importlib
 import os
 import platform
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -58,6 +60,21 @@ def architecture_named(name: str | None) -> Architecture:
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def model() -> str:
+    return f"{_processor()}, {cores()} cores"
+
+
+@cache
+def _processor() -> str:
+    """With the numbers of its design, since a virtual machine may give one name to several."""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as file:
+        found = re.findall(
+            r"^(?:model name|cpu family|model|CPU part)\s*: (.*)", file.read(4096).partition("\n\n")[0], re.M
+        )
+        return " ".join(reversed(found)) or platform.machine()
+    return platform.processor() or platform.machine()
 
 
 @cache

@@ -56,11 +56,17 @@ def open_library(image: bytes) -> ctypes.CDLL:
         ) from None
 
 
+def compile_kernel(source: str, architecture: machine.Architecture) -> bytes:
+    compiler = find_compiler()
+    return compiler.library(
+        source, [f"-m{f}" for f in architecture.features] + ["-fopenmp"] * compiler.has_openmp
+    )
+
+
 class CpuDevice(Device):
-    def __init__(self, target: Target, architecture: machine.Architecture) -> None:
+    def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
-        self.flags = [f"-m{feature}" for feature in architecture.features]
 
     @property
     def description(self) -> str:
@@ -71,9 +77,8 @@ class CpuDevice(Device):
         return f"{threads}, {compiler.command[0]}"
 
     def _load(self, entry: Entry) -> Any:
-        compiler = find_compiler()
-        image = compiler.library(entry.source, self.flags + ["-fopenmp"] * compiler.has_openmp)
-        function = getattr(open_library(image), ENTRY)
+        assert self.target.precompile
+        function = getattr(open_library(self.target.precompile(entry.source)), ENTRY)
         function.restype = None
         return function
 

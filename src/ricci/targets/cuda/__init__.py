@@ -8,14 +8,11 @@ from ricci.targets.device import Target
 
 
 def target(architecture: str | None) -> Target:
-    if architecture is None:
-        try:
-            return open_device(None, 0).target
-        except TargetError:
-            architecture = machine.DEFAULT
-    return Target(
-        f"cuda:{architecture}", machine.capabilities(architecture), Cuda(machine.version(architecture))
-    )
+    try:
+        return open_device(architecture, 0).target
+    except TargetError:
+        chosen = architecture or machine.DEFAULT
+        return Target(f"cuda:{chosen}", machine.capabilities(chosen), Cuda(machine.version(chosen)))
 
 
 def open_device(architecture: str | None, ordinal: int) -> CudaDevice:

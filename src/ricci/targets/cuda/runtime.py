@@ -3,9 +3,10 @@
 import ctypes
 import struct
 import threading
+import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from numpy.typing import NDArray
@@ -49,6 +50,12 @@ def _checked(outcome: tuple[Any, ...], doing: str) -> Any:
     return results[0] if results else None
 
 
+class _Event:
+    def __init__(self, driver: Any, handle: Any) -> None:
+        self.handle = handle
+        weakref.finalize(self, driver.cuEventDestroy, handle).atexit = False
+
+
 class CudaDevice(Accelerator):
     def __init__(self, architecture: str | None, ordinal: int) -> None:
         super().__init__()
@@ -66,9 +73,17 @@ class CudaDevice(Accelerator):
         if wanted // 10 != own // 10:  # machine code runs within its major version only
             self.image = f"compute_{wanted}"
         measured = self._attribute("MULTIPROCESSOR_COUNT"), self._attribute("MAX_THREADS_PER_MULTIPROCESSOR")
-        self.target = Target(
-            f"cuda:{architecture}", machine.capabilities(architecture, measured), Cuda(wanted)
+        name = (
+            _checked(driver.cuDeviceGetName(128, self.handle), "describing the device")
+            .split(b"\0")[0]
+            .decode()
         )
+        capabilities, precompile = (
+            machine.capabilities(architecture, measured),
+            partial(compile_image, architecture=self.image),
+        )
+        self.target = Target(f"cuda:{architecture}", capabilities, Cuda(wanted), name, precompile)
+        self.version, self.flush_bytes = own, 5 * self._attribute("L2_CACHE_SIZE")
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self.driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -78,10 +93,17 @@ class CudaDevice(Accelerator):
 
     @property
     def description(self) -> str:
-        name = _checked(self.driver.cuDeviceGetName(128, self.handle), "describing the device").split(b"\0")[
-            0
-        ]
-        return f"{name.decode()}, {compiler_name()}"
+        return f"{self.target.device}, {compiler_name()}"
+
+    def theoretical(self) -> dict[str, float]:
+        # Clocks are in kHz. Memory moves data on both edges, and a multiply-add is two operations.
+        bus_bytes, units = (
+            self._attribute("GLOBAL_MEMORY_BUS_WIDTH") / 8,
+            64 if self.version in (75, 80) else 128,
+        )
+        arithmetic = 2e3 * self._attribute("CLOCK_RATE") * units * self.target.capabilities.cores
+        memory = 2e3 * self._attribute("MEMORY_CLOCK_RATE") * bus_bytes
+        return {"bytes_per_second": memory, "float32_per_second": arithmetic, "matmul_per_second": arithmetic}
 
     @contextmanager
     def _current(self) -> Iterator[Any]:
@@ -155,6 +177,23 @@ class CudaDevice(Accelerator):
     def synchronize(self) -> None:
         with self._current() as driver:
             _checked(driver.cuCtxSynchronize(), "waiting for the device")
+
+    def mark(self, queue: Any) -> Any:
+        with self._current() as driver:
+            event = _Event(driver, _checked(driver.cuEventCreate(0), "timing a kernel"))
+            _checked(driver.cuEventRecord(event.handle, queue), "timing a kernel")
+        return event
+
+    def seconds_between(self, start: Any, stop: Any) -> float:
+        with self._current() as driver:
+            for event in (start, stop):
+                _checked(driver.cuEventSynchronize(event.handle), "waiting for a kernel")
+            return (
+                float(_checked(driver.cuEventElapsedTime(start.handle, stop.handle), "timing a kernel")) / 1e3
+            )
+
+    def is_capturing(self, queue: Any) -> bool:
+        return bool(queue and int(_checked(self.driver.cuStreamIsCapturing(queue), "asking about a stream")))
 
     def mapped_word(self) -> tuple[Handle, ctypes.c_int32]:
         if not self._words:

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -51,7 +52,11 @@ class OpenCLDevice(Accelerator):
             ) from None
         self.cl: Any = pyopencl
         self.device = device = _choose_device(pyopencl)
-        self.target = target_for(device.max_compute_units, device.max_work_group_size, device.local_mem_size)
+        target = target_for(device.max_compute_units, device.max_work_group_size, device.local_mem_size)
+        self.target = replace(target, device=f"{self.description}, {device.max_compute_units} units")
+        self.flush_bytes = min(256 << 20, device.max_mem_alloc_size) * bool(
+            device.type & pyopencl.device_type.GPU
+        )
         self._lock = threading.Lock()  # a kernel object holds its arguments
 
     @property
@@ -61,7 +66,9 @@ class OpenCLDevice(Accelerator):
     @cached_property
     def _queue(self) -> Any:
         with self._reporting("opening the device"):
-            return self.cl.CommandQueue(self.cl.Context([self.device]))
+            return self.cl.CommandQueue(
+                self.cl.Context([self.device]), properties=self.cl.command_queue_properties.PROFILING_ENABLE
+            )
 
     @contextmanager
     def _reporting(self, doing: str) -> Iterator[None]:
@@ -132,6 +139,15 @@ class OpenCLDevice(Accelerator):
     def download(self, array: NDArray[Any], memory: Handle) -> None:
         with self._reporting("copying from the device"):
             self.cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), memory)
+
+    def mark(self, queue: Any) -> Any:
+        with self._reporting("timing a kernel"):
+            return self.cl.enqueue_marker(self._queue)
+
+    def seconds_between(self, start: Any, stop: Any) -> float:
+        with self._reporting("timing a kernel"):
+            self.cl.wait_for_events([start, stop])
+            return float(stop.profile.end - start.profile.end) / 1e9
 
     def synchronize(self) -> None:
         with self._reporting("waiting for the device"):

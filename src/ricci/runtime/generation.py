@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ricci.errors import AllocationError, DivisionError
-from ricci.ir.dtypes import BOOL, FLOAT64
+from ricci.ir.dtypes import BOOL, FLOAT64, DType
 from ricci.ir.expr import Expr, find, walk
 from ricci.ir.interpreter import Bindings, value_of
 from ricci.ir.prims import Prim
@@ -77,20 +77,21 @@ def generate(declared: Declaration, shape: tuple[int, ...], allowed: Allowed | N
     # Seeded by name too, so that an input does not change with the order or the number of the others.
     random = np.random.default_rng([seed, zlib.crc32(declared.name.encode())])
     try:
-        array = np.asarray(_draw(random, declared, shape, allowed)).astype(declared.dtype.numpy, copy=False)
+        if declared.shape is None and declared.dtype.is_float and not allowed:
+            return np.asarray(random.uniform(0.5, 1.5), declared.dtype.numpy).item()
+        array = draw(random, declared.dtype, shape, allowed)
     except MemoryError as error:
         raise AllocationError(f"cannot allocate `{declared}`: {error}") from None
     return array.item() if declared.shape is None else array
 
 
-def _draw(
-    random: np.random.Generator, declared: Declaration, shape: tuple[int, ...], allowed: Allowed | None
-) -> Any:
-    dtype = declared.dtype
+def draw(random: np.random.Generator, dtype: DType, shape: tuple[int, ...], allowed: Allowed | None) -> Any:
+    return np.asarray(_draw(random, dtype, shape, allowed)).astype(dtype.numpy, copy=False)
+
+
+def _draw(random: np.random.Generator, dtype: DType, shape: tuple[int, ...], allowed: Allowed | None) -> Any:
     if dtype.is_float and allowed:
         return random.uniform(allowed.low, max(allowed.low, allowed.stop), shape)
-    if dtype.is_float and declared.shape is None:
-        return random.uniform(0.5, 1.5)
     if dtype.is_float:
         return random.standard_normal(shape, np.float64 if dtype is FLOAT64 else np.float32)
     allowed = allowed or Allowed(-_SMALL, _SMALL + 1)

@@ -1,0 +1,138 @@
+"""What a device can do, measured with Ricci's own kernels, and how near a kernel comes to it."""
+
+import json
+import statistics
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from ricci import cache
+from ricci.errors import AllocationError, LimitError
+from ricci.ir.interpreter import Bindings, interpret, value_of
+from ricci.ir.work import Work, work_of
+from ricci.runtime.arrays import host_threads
+from ricci.runtime.pipeline import compile_program
+from ricci.runtime.runner import Sizes, shape_of
+from ricci.runtime.workbench import Problem, Workbench
+from ricci.targets.device import Device
+
+_CHAINS, _LINKS = 4, 32
+_LONG_ENOUGH = 2e-3  # seconds; a shorter kernel is mostly start and end
+
+
+@dataclass(frozen=True)
+class Roofline:
+    bytes_per_second: float
+    float32_per_second: float
+
+    def floor(self, work: Work, sizes: Sizes) -> float:
+        """The seconds that the work must take. Each instruction counts as a multiply-add."""
+        moving = value_of(work.bytes, sizes) / self.bytes_per_second
+        return float(max(moving, 2 * value_of(work.instructions, sizes) / self.float32_per_second))
+
+
+@dataclass(frozen=True)
+class Peaks(Roofline):
+    matmul_per_second: float
+    launch_seconds: float
+
+
+def _copy(scale: int) -> Problem:
+    return Problem.declared("y[N] = x[N]", [f"x=float32[{scale << 20}]"])
+
+
+def _multiply_adds(scale: int) -> Problem:
+    """Independent chains, so that no unit waits for a result."""
+    chains = [f"(x[N] + {start}" + " + x[N] * w[K]" * _LINKS + ")" for start in range(_CHAINS)]
+    # Each starts from a value that depends on K, so that none can be hoisted out of the loop.
+    text = "y[N] +=! " + " + ".join(chain.replace("(x[N] +", "(x[N] * w[K] +") for chain in chains)
+    return Problem.declared(text, [f"x=float32[{scale << 8}]", "w=float32[256]"])
+
+
+def _product(scale: int) -> Problem:
+    return Problem.declared("c[M, N] +=! a[M, K] * b[K, N]", [f"{n}=float32[{scale}, {scale}]" for n in "ab"])
+
+
+def _seconds(device: Device | None, problem: Problem) -> float:
+    if device is not None:
+        with Workbench(device, problem) as bench:
+            return sum(
+                bench.seconds(
+                    bench.load(compile_program(problem.program, device.target)), budget=0.25, pick=min
+                )
+            )
+    arrays: Bindings = {t: np.ones(shape_of(t, {}), t.dtype.numpy) for t in problem.program.inputs}
+    return _median_wall(lambda: interpret(problem.program, arrays), 3)
+
+
+def _median_wall(call: Callable[[], object], count: int) -> float:
+    times = []
+    for _ in range(count):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def _rate(
+    device: Device | None, make: Callable[[int], Problem], scales: list[int], counts_bytes: bool
+) -> float:
+    """At the first scale that takes long enough, or the last that fits the device."""
+    rate = 0.0
+    for scale in scales:
+        problem = make(scale)
+        try:
+            seconds = _seconds(device, problem)
+        except (AllocationError, LimitError):
+            if not rate:
+                raise
+            break
+        work = work_of(problem.program.statements, problem.program.outputs)
+        rate = value_of(work.bytes if counts_bytes else 2 * work.instructions, {}) / seconds
+        if seconds > _LONG_ENOUGH * (25 if counts_bytes else 1):  # a copy must also outgrow the caches
+            break
+    return rate
+
+
+def _launch_seconds(device: Device | None) -> float:
+    """Of one small kernel among many, from Python, until the device has finished."""
+    problem = Problem.declared("y[N] = x[N] + 1", ["x=float32[8]"])
+    if device is None:
+        return _seconds(None, problem)
+    with Workbench(device, problem) as bench:
+        launch = bench.repeater(bench.load(compile_program(problem.program, device.target)))
+
+        def burst() -> None:
+            for _ in range(200):
+                launch()
+            device.synchronize()
+
+        return _median_wall(burst, 7) / 200
+
+
+def _measure_roofline(device: Device | None) -> Roofline:
+    return Roofline(
+        _rate(device, _copy, [16, 64, 256][: 3 if device and device.flush_bytes else 2], True),
+        _rate(device, _multiply_adds, [1, 32, 1024, 8192], False),
+    )
+
+
+def _key(device: Device) -> list[str]:
+    return ["roofline", device.target.name, device.target.device, str(host_threads())]
+
+
+def measure(device: Device | None) -> Peaks:
+    """None is the interpreter. The result becomes the device's roofline."""
+    found = _measure_roofline(device)
+    if device:
+        cache.put(_key(device), json.dumps(asdict(found)).encode())
+    matmul = _rate(device, _product, [128, 1024, 4096], False)
+    return Peaks(found.bytes_per_second, found.float32_per_second, matmul, _launch_seconds(device))
+
+
+def roofline(device: Device) -> Roofline:
+    """Measured once, and kept in the cache."""
+    kept = cache.cached(_key(device), lambda: json.dumps(asdict(_measure_roofline(device))).encode())
+    return Roofline(**json.loads(kept))

@@ -1,0 +1,1 @@
+"""Choosing parameters by measurement: the order of a search, and the records that it leaves."""
