@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import reduce
 
 from ricci.ir import index, kernel, ops
-from ricci.ir.dtypes import INDEX, INDEX32, INDEX64, UNSIGNED, DType
+from ricci.ir.dtypes import INDEX, INDEX32, INDEX64, INT64, UNSIGNED, DType
 from ricci.ir.expr import Expr, node, walk
 from ricci.ir.prims import Prim
 
@@ -31,6 +31,8 @@ class _Typing:
         return self.done[root]
 
     def _type(self, lanes: int, reach: int) -> DType:
+        if reach >= 2**63:  # it may wrap, which compilers assume that an index never does
+            return INT64
         return INDEX32 if reach < _MARGIN and (lanes > 1 or not self.cheap_int64) else INDEX64
 
     def _typed(self, expr: Expr) -> Expr:
@@ -44,6 +46,8 @@ class _Typing:
         dtype = self._type(expr.lanes, max(map(_reach, [expr, *exact])))
         if expr.op is Prim.SIZE:  # every size is passed in 64 bits
             return ops.cast(node(Prim.SIZE, INDEX64, (), expr.attr), dtype)
+        if expr.is_const:
+            return ops.const(expr.attr, dtype)
         if not expr.args:
             return node(expr.op, dtype, (), expr.attr, expr.lanes)
         args = [
