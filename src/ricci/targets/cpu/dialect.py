@@ -19,6 +19,7 @@ from ricci.targets.dialect import (
     machine_type,
     number_names,
 )
+from ricci.targets.legalize.instructions import POLYNOMIALS
 
 _HEADER = [
     "#include <stdbool.h>",
@@ -26,10 +27,6 @@ _HEADER = [
     "#define INLINE static inline __attribute__((always_inline))",
 ]
 _OPERAND_TYPES = (*SIGNED.values(), *UNSIGNED.values(), FLOAT32, FLOAT64)
-# Scalars use the vectors' polynomials too, so that an element's result does not depend on its place.
-_POLYNOMIALS = frozenset(
-    {Prim.EXP, Prim.EXP2, Prim.EXPM1, Prim.LOG, Prim.LOG2, Prim.LOG1P, Prim.TANH, Prim.ERF}
-)
 _RUN_TASKS = """\
 typedef union {{ void* pointer; int32_t int32; int64_t int64; float float32; double float64; }} slot;
 INLINE void run(const slot* a, char* scratch, int64_t block) {{ task({arguments}); }}
@@ -93,7 +90,8 @@ class C(Dialect):
             )
         if op is Prim.FMA and "fma" not in self.architecture.features and self.architecture is not AARCH64:
             return None
-        if dtype.is_float and op in LIBRARY and not (dtype is FLOAT32 and op in _POLYNOMIALS):
+        # Scalars use the vectors' polynomials too, so that a result does not depend on the element's place.
+        if dtype.is_float and op in LIBRARY and op not in POLYNOMIALS.get(dtype, ()):
             return call(f"__builtin_{LIBRARY[op]}{'f' * (dtype is FLOAT32)}", len(expr.args))
         return None
 

@@ -45,19 +45,19 @@ _ERFC = (
 )  # log(erfc(x)) / x, 1 to 4
 
 
-def _horner(x: Expr, coefficients: Sequence[float]) -> Expr:
-    total = ops.const(coefficients[-1], FLOAT32)
+def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
+    total = ops.const(coefficients[-1], x.dtype)
     for coefficient in reversed(coefficients[:-1]):
         total = coefficient + total * x
     return total
 
 
-def _at_most(x: Expr, bound: float) -> Expr:
+def at_most(x: Expr, bound: float) -> Expr:
     return ops.apply(Prim.QUICK_MIN, bound, x)
 
 
-def _clamp(x: Expr, low: float, high: float) -> Expr:
-    return _at_most(ops.apply(Prim.QUICK_MAX, low, x), high)
+def clamp(x: Expr, low: float, high: float) -> Expr:
+    return at_most(ops.apply(Prim.QUICK_MAX, low, x), high)
 
 
 def _reduce(x: Expr) -> tuple[Expr, Expr]:
@@ -75,25 +75,25 @@ def _scaled(value: Expr, rounded: Expr) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    rounded, r = _reduce(_clamp(x, -104, 89))
-    return _scaled(_horner(r, (1, 1, *_EXP)), rounded)
+    rounded, r = _reduce(clamp(x, -104, 89))
+    return _scaled(horner(r, (1, 1, *_EXP)), rounded)
 
 
 def _moderate_exp(x: Expr) -> Expr:
     """For |x| < 87."""
     rounded, r = _reduce(x)
-    return _horner(r, (1, 1, *_EXP)) * ops.bitcast(ops.bitcast(rounded, INT32) - 127 << 23, FLOAT32)
+    return horner(r, (1, 1, *_EXP)) * ops.bitcast(ops.bitcast(rounded, INT32) - 127 << 23, FLOAT32)
 
 
 def _exp2(x: Expr) -> Expr:
-    x = _clamp(x, -151, 129)
+    x = clamp(x, -151, 129)
     rounded = x + _ROUNDER
-    return _scaled(_horner((x - (rounded - _ROUNDER)) * _LN2, (1, 1, *_EXP)), rounded)
+    return _scaled(horner((x - (rounded - _ROUNDER)) * _LN2, (1, 1, *_EXP)), rounded)
 
 
 def _expm1(x: Expr) -> Expr:
-    rounded, r = _reduce(_clamp(x, -20, 89))
-    fraction = r + r * r * _horner(r, _EXP)
+    rounded, r = _reduce(clamp(x, -20, 89))
+    fraction = r + r * r * horner(r, _EXP)
     half = ops.bitcast(ops.bitcast(rounded, INT32) - 128 << 23, FLOAT32)  # 2^n itself may overflow
     return ops.where(abs(x) < 2.0**-25, x, ((half - 0.5) + half * fraction) * 2)
 
@@ -106,7 +106,7 @@ def _logarithm(x: Expr, join: Callable[[Expr, Expr], Expr]) -> Expr:
     f = ops.bitcast(bits - (exponent << 23), FLOAT32) - 1
     n = ops.cast(exponent - ops.where(subnormal, ops.const(23, INT32), 0), FLOAT32)
     special = ops.where(ops.equal(x, 0), -math.inf, ops.where(x < 0, math.nan, x))
-    return ops.where((x > 0) & (x < math.inf), join(n, f + f * f * _horner(f, _LOG)), special)
+    return ops.where((x > 0) & (x < math.inf), join(n, f + f * f * horner(f, _LOG)), special)
 
 
 def _log(x: Expr) -> Expr:
@@ -120,16 +120,14 @@ def _log1p(x: Expr) -> Expr:
 
 
 def _tanh(x: Expr) -> Expr:
-    a = _at_most(abs(x), 10)
-    near = a + a * (a * a) * _horner(a * a, _TANH)
+    a = at_most(abs(x), 10)
+    near = a + a * (a * a) * horner(a * a, _TANH)
     return with_sign_of(ops.where(a < 0.625, near, 1 - 2 / (_moderate_exp(a + a) + 1)), x)
 
 
 def _erf(x: Expr) -> Expr:
-    a = _at_most(abs(x), 4)
-    return with_sign_of(
-        ops.where(a < 1, a * _horner(a * a, _ERF), 1 - _moderate_exp(a * _horner(a, _ERFC))), x
-    )
+    a = at_most(abs(x), 4)
+    return with_sign_of(ops.where(a < 1, a * horner(a * a, _ERF), 1 - _moderate_exp(a * horner(a, _ERFC))), x)
 
 
 FUNCTIONS: dict[Prim, Callable[[Expr], Expr]] = {

@@ -2,13 +2,14 @@
 
 from ricci.errors import InternalError
 from ricci.ir import kernel, ops
-from ricci.ir.dtypes import FLOAT32
+from ricci.ir.dtypes import FLOAT32, FLOAT64
 from ricci.ir.expr import Expr, Rewriter, node
 from ricci.ir.prims import Prim
 from ricci.targets.dialect import Dialect
-from ricci.targets.legalize import arithmetic, elementary
+from ricci.targets.legalize import arithmetic, elementary, elementary64
 from ricci.targets.legalize.lanes import extract, pack, splat
 
+POLYNOMIALS = {FLOAT32: elementary.FUNCTIONS, FLOAT64: elementary64.FUNCTIONS}
 _TAKES_SCALARS = frozenset({Prim.PACK, Prim.SPLAT, Prim.LOAD_RUN})
 
 
@@ -45,8 +46,8 @@ def _multiply_add(expr: Expr) -> Expr | None:
 
 
 def _expanded(expr: Expr) -> Expr:
-    if expr.op in elementary.FUNCTIONS and expr.dtype is FLOAT32:
-        return elementary.FUNCTIONS[expr.op](*expr.args)
+    if function := POLYNOMIALS.get(expr.dtype, {}).get(expr.op):
+        return function(*expr.args)
     if expr.op in arithmetic.EXPANSIONS and (expanded := arithmetic.EXPANSIONS[expr.op](expr)) is not None:
         return expanded
     if expr.lanes == 1:
