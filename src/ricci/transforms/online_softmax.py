@@ -8,14 +8,23 @@ from ricci.ir import monoids, ops
 from ricci.ir.expr import substitute
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, volume
+from ricci.transforms.sides import find_sides
 
 
 def online_softmax(program: Program, longer_than: int) -> Program:
-    """Shorter rows are read once anyway, and two passes over them need fewer exponentials."""
+    """Shorter rows are read once anyway, and two passes over them need fewer exponentials.
+
+    But a contraction whose only readers are the two can absorb one reduction, and then is never stored.
+    """
+    readers = program.readers()
+    products = [s.results[0] for s in program.statements if isinstance(s, Reduce) and find_sides(s)]
+    absorbing = {t for t in products if [isinstance(reader, Reduce) for reader in readers[t]] == [True, True]}
     statements: list[Statement] = []
     maxima: dict[Tensor, int] = {}
     for statement in program.statements:
-        if isinstance(statement, Reduce) and volume(statement.reduced).high > longer_than:
+        if isinstance(statement, Reduce) and (
+            volume(statement.reduced).high > longer_than or absorbing.intersection(statement.sources)
+        ):
             if statement.monoid is monoids.MAX:
                 maxima[statement.results[0]] = len(statements)
             elif (peak := _subtracted(statement)) in maxima:
