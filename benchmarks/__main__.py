@@ -61,7 +61,9 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="tiny sizes, to try the benchmark itself")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--load", type=Path, metavar="FILE", help="use saved results, and measure nothing")
-    parser.add_argument("--publish", action="store_true", help="rewrite the table and chart in docs/")
+    parser.add_argument(
+        "--publish", nargs="?", const="", metavar="SECTION", help="rewrite a table and chart in docs/"
+    )
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
         run = json.loads(options.load.read_text()) if options.load else _run(options, caches)
@@ -70,8 +72,8 @@ def main() -> None:
         options.save.write_text(json.dumps(run, indent=1))
     if wrong := [row["name"] for row in run["operators"] + run.get("drawn", []) if row["error"] > 1]:
         sys.exit(f"wrong results: {', '.join(wrong)}")
-    if options.publish:
-        publish(run)
+    if options.publish is not None:
+        publish(run, options.publish)
 
 
 main()

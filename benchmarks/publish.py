@@ -114,10 +114,10 @@ def _chart(run: Run, path: Path) -> None:
         figure.savefig(path, metadata={"Date": None})
 
 
-def publish(run: Run) -> None:
-    """Replaces what stands between this device's markers in the page."""
-    device, page = run["device"], DOCS / "performance.md"
-    _chart(run, DOCS / f"speed-{device}.svg")
-    section = f"<!-- {device} -->\n{tables(run)}\n\n![Speed-ups](speed-{device}.svg)\n<!-- /{device} -->"
-    pattern = re.compile(f"<!-- {device} -->.*<!-- /{device} -->", re.DOTALL)
+def publish(run: Run, name: str | None = None) -> None:
+    """Replaces what stands between the page's markers of this name, by default the device's."""
+    name, page = name or run["device"], DOCS / "performance.md"
+    _chart(run, DOCS / f"speed-{name}.svg")
+    section = f"<!-- {name} -->\n{tables(run)}\n\n![Speed-ups](speed-{name}.svg)\n<!-- /{name} -->"
+    pattern = re.compile(f"<!-- {name} -->.*<!-- /{name} -->", re.DOTALL)
     page.write_text(pattern.sub(lambda _: section, page.read_text()))

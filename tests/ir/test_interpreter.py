@@ -1,7 +1,6 @@
 """The interpreter defines what kernels must compute, so it is held to eager PyTorch."""
 
 import itertools
-import math
 import tracemalloc
 
 import numpy as np
@@ -9,31 +8,9 @@ import pytest
 
 import ricci
 from ricci.ir import interpreter
+from tests.support.values import FLOATS, INTEGERS, SPECIAL, TYPES
 
 torch = pytest.importorskip("torch")
-
-INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
-TYPES = ["bool", *INTEGERS, *FLOATS]
-SPECIAL = [
-    0.0,
-    -0.0,
-    1,
-    -1,
-    0.5,
-    -0.5,
-    1.5,
-    2.5,
-    -2.5,
-    1e-3,
-    3,
-    -7,
-    20.25,
-    -200,
-    math.inf,
-    -math.inf,
-    math.nan,
-]
 
 SAME_NAME = "exp exp2 expm1 log log2 log1p sqrt rsqrt abs sin cos tan tanh erf sigmoid sign round isnan isinf"
 UNARY = {f"{name}(a[N])": getattr(torch, name) for name in SAME_NAME.split()} | {

@@ -1,7 +1,5 @@
 """Every function and operator in every type, compiled, against the interpreter."""
 
-import math
-
 import ml_dtypes
 import numpy as np
 import pytest
@@ -9,29 +7,8 @@ import pytest
 import ricci
 from ricci.ir.dtypes import TENSOR_TYPES
 from ricci.notation.functions import FUNCTIONS
+from tests.support.values import FLOATS, INTEGERS, SPECIAL, TYPES
 
-INTEGERS = ["uint8", "int8", "int16", "int32", "int64"]
-FLOATS = ["float16", "bfloat16", "float32", "float64"]
-TYPES = ["bool", *INTEGERS, *FLOATS]
-SPECIAL = [
-    0.0,
-    -0.0,
-    1,
-    -1,
-    0.5,
-    -0.5,
-    1.5,
-    2.5,
-    -2.5,
-    1e-3,
-    3,
-    -7,
-    20.25,
-    -200,
-    math.inf,
-    -math.inf,
-    math.nan,
-]
 OPERANDS = ["a[N]", "b[N]", "3"]
 TAME = "a[N].when(abs(a[N]) < 100, 0)"  # a float that no integer holds has no specified conversion
 
