@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 import sqlite3
 import subprocess
@@ -129,6 +130,9 @@ def test_an_export_reads_as_windows_saves_it(encoding, tmp_path):
         ('"version": 1', '"version": 2', "Upgrade"),
         ('"seconds": 1.0', '"seconds": "fast"', "record 1"),
         ('"seconds": 1.0', '"seconds": NaN', "record 1"),
+        ('"version": 1', '"version": "1"', "whole number"),
+        ('"seconds": 1.0', '"seconds": true', "record 1"),
+        ('"k"', r'"\ud800"', "record 1"),
         ('"kernel"', '"colonel"', "record 1"),
         ("ricci tuning", "other", "not written by"),
         ("]\n}", "", "line"),
@@ -141,6 +145,15 @@ def test_a_bad_file_is_neither_imported_nor_overwritten(old, new, cause, tmp_pat
         status, _, complaint = run(capsys, "cache", verb, file)
         assert status == 1 and cause in complaint
     assert (store.everything(), file.read_text()) == ([], damaged)
+
+
+def test_an_export_follows_a_link_and_replaces_only_files(tmp_path):
+    (link := tmp_path / "link").symlink_to(file := tmp_path / "records.json")
+    store.write_file(link, [SAMPLE])
+    assert link.is_symlink() and store.read_file(file) == [SAMPLE]
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with pytest.raises(ricci.Error, match="not a regular file"):
+        store.write_file(pipe, [SAMPLE])
 
 
 def test_clearing_the_cache_leaves_the_records(home, monkeypatch, capsys):

@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import asdict
 
 import numpy as np
@@ -16,7 +17,7 @@ from benchmarks.operators import operators
 from ricci import targets
 from ricci.runtime import trials, tuner
 from ricci.runtime.pipeline import schedules_of
-from ricci.runtime.workbench import Problem
+from ricci.runtime.workbench import Problem, Workbench
 from ricci.tuning import store
 from ricci.tuning.search import Search
 from tests.support import sabotage
@@ -96,16 +97,22 @@ def test_a_bad_candidate_costs_one_trial(spoil, cause, monkeypatch):
     np.testing.assert_array_equal(op(X), X.sum(1))
 
 
-def test_an_interrupt_keeps_the_best_so_far(monkeypatch):
-    race = tuner._Tuner._race
+def test_interrupts_keep_the_best_so_far(monkeypatch):
+    race, close = tuner._Tuner._race, tuner._Tuner.close
 
     def race_then_interrupt(self, *arguments):
         race(self, *arguments)
         os.kill(os.getpid(), signal.SIGINT)
 
+    def interrupt_then_close(self):
+        os.kill(os.getpid(), signal.SIGINT)
+        close(self)
+
     monkeypatch.setattr(tuner._Tuner, "_race", race_then_interrupt)
+    monkeypatch.setattr(tuner._Tuner, "close", interrupt_then_close)
     outcome = outcome_of(ricci.op(SUM), X, count=1000)
     assert outcome.interrupted and 1 < outcome.trials < 1000
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
     assert len(store.everything()) == 1
 
 
@@ -186,3 +193,27 @@ def test_nothing_is_tuned_during_graph_capture():
     graph.replay()
     np.testing.assert_array_equal(y.cpu(), X.sum(1))
     assert store.everything() == []
+
+
+@pytest.mark.parametrize("function", ["log", "sqrt"])
+def test_a_wrong_candidate_cannot_hide_among_nans(function):
+    device = targets.find_device("cpu")
+    problem = Problem.declared(f"y[N] +=! {function}(x[N, C])", ["x=float32[9, 99]"])
+    with Workbench(device, problem) as bench:
+        bench.expect(right := bench.load(trials.compile_program(problem.program, device.target)))
+        assert bench.agrees(right)
+        assert not bench.agrees(bench.load(sabotage.returns_at_once(problem.program, device.target, None)))
+
+
+def test_a_killed_worker_leaves_no_files(tmp_path, monkeypatch):
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    worker = tuner.Worker()
+    assert worker.call(60, tempfile.mkdtemp).startswith(str(tmp_path))
+    worker.stop()
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_tuning_variable_sizes_also_serves_the_sizes_measured():
+    ricci.op(SUM, ["x=float32[N:4096, 300]"]).tune(X, trials=2)
+    assert [record.sizes for record in store.everything()] == [[4096, 300], [67, 300]]

@@ -6,13 +6,16 @@ Each trial changes every kernel of the program at once, since each is timed by i
 import contextlib
 import math
 import queue
+import signal
 import statistics
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from typing import Any
 
 from ricci.errors import Error, TargetError
 from ricci.runtime import trials
@@ -21,7 +24,7 @@ from ricci.runtime.executable import Executable
 from ricci.runtime.pipeline import Plan, schedules_of
 from ricci.runtime.workbench import Problem
 from ricci.runtime.worker import Worker, WorkerLost
-from ricci.schedules.schedule import Parameters
+from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.cpu.machine import cores
 from ricci.targets.device import Device
 from ricci.tuning import records, store
@@ -29,6 +32,7 @@ from ricci.tuning.search import Search
 
 COMPILE_SECONDS = 60.0  # past these limits a candidate counts as hung
 RUN_SECONDS = 10.0  # and this grows with the default's own time
+_OPEN_SECONDS = 24 * 3600.0  # the default may take as long as it likes
 _BATCH = 8
 _MOST_COMPILERS = 16
 _FINALISTS = 3
@@ -63,17 +67,42 @@ def tune(
 ) -> Outcome:
     """`name` and `ordinal` open the same device in another process. The results are saved as records."""
     start, tuner = time.monotonic(), _Tuner(problem, device, name, ordinal, seconds)
-    try:
-        with _progress(count) as show:
-            tuner.search(count, show)
-    except KeyboardInterrupt:
-        tuner.outcome.interrupted = True
-    finally:
-        tuner.close()
-    if found := tuner.winners():
-        store.save(found)
-    tuner.outcome.records, tuner.outcome.seconds = found, time.monotonic() - start
+    with _one_interrupt() as ignore_interrupts:
+        try:
+            with _progress(count) as show:
+                tuner.search(count, show)
+            ignore_interrupts()
+        except KeyboardInterrupt:
+            tuner.outcome.interrupted = True
+        finally:
+            tuner.close()
+        if winners := tuner.winners():
+            store.save([r for s, record in winners for r in records.for_sizes(record, s, problem.sizes)])
+    tuner.outcome.records = [record for _, record in winners]
+    tuner.outcome.seconds = time.monotonic() - start
     return tuner.outcome
+
+
+@contextlib.contextmanager
+def _one_interrupt() -> Iterator[Callable[[], object]]:
+    """A second Ctrl-C must not cut short the cleaning up and the saving. A program's own handler stays."""
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield lambda: None
+        return
+
+    def ignore() -> None:
+        signal.signal(signal.SIGINT, lambda *_: None)
+
+    def interrupt(*_: object) -> None:
+        ignore()
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield ignore
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class _Tuner:
@@ -104,7 +133,7 @@ class _Tuner:
         return self.deadline - time.monotonic()
 
     def search(self, count: int, show: Callable[[int, float], None]) -> None:
-        if count < 2 or not self.searches:
+        if count < 2 or not self.searches or self._left() <= 0:
             return
         opened = self.threads.submit(self._open_timer)
         for worker in self.compilers[: count - 1]:
@@ -122,18 +151,23 @@ class _Tuner:
             if not plans:
                 break
             built = list(self.threads.map(self._build, plans))
+            # Where the driver compiles, that is most of a trial, and it begins only with the check.
+            if not self.target.precompile and wait([opened], min(self._left(), _OPEN_SECONDS)).not_done:
+                return
             opened.result()
-            self._race(
-                [n for n in (self._check(plan, made) for plan, made in zip(plans, built) if made) if n]
-            )
+            numbers = []
+            for plan, made in zip(plans, built):
+                in_time = self.target.precompile or self._left() > 0
+                if made and in_time and (number := self._check(plan, made)):
+                    numbers.append(number)
+            self._race(numbers)
             show(self.outcome.trials, self._gain())
         opened.result()
         self._final()
 
     def _fail(self, plan: Plan, stage: str, cause: object) -> None:
-        self.outcome.failures.append(
-            f"{stage}: {str(cause).partition(chr(10))[0]} ({'; '.join(map(str, plan))})"
-        )
+        first_line = str(cause).partition("\n")[0]
+        self.outcome.failures.append(f"{stage}: {first_line} ({'; '.join(map(str, plan))})")
 
     def _build(self, plan: Plan) -> Executable | Error | None:
         """None if the time was up before it began."""
@@ -150,7 +184,7 @@ class _Tuner:
     def _open_timer(self) -> None:
         if self.loaded is None:
             try:
-                self.default_seconds = self.timer.call(24 * 3600, trials.open_bench, *self.opening)
+                self.default_seconds = self.timer.call(_OPEN_SECONDS, trials.open_bench, *self.opening)
             except WorkerLost as error:
                 raise TargetError(f"cannot tune, since the default kernels did not run: {error}") from None
             self.loaded = set()
@@ -201,8 +235,9 @@ class _Tuner:
             self._lose_timer()
             if len(numbers) == 1:
                 self._fail(self.passed.pop(numbers[0]).plan, "timing", error)
-            for number in numbers[: len(numbers) * (len(numbers) > 1)]:  # one at a time, to find the culprit
-                self._race([number])
+            else:
+                for number in numbers:  # one at a time, to find the culprit
+                    self._race([number])
             return
         for number in numbers:
             trial = self.passed[number]
@@ -226,7 +261,7 @@ class _Tuner:
         self._race(numbers, scale=2)
         self.finalists = [self.passed[number] for number in numbers if number in self.passed]
 
-    def winners(self) -> list[store.Record]:
+    def winners(self) -> list[tuple[Schedule[Any], store.Record]]:
         found = []
         for site, search in enumerate(self.searches):
             if leaders := self._leaders(site, self.finalists or list(self.passed.values())):
@@ -234,11 +269,12 @@ class _Tuner:
                 parameters: Parameters = winner.plan[site] if winner else search.default
                 default = statistics.median(default for _, default in (winner or leaders[0]).samples[site])
                 seconds = default * (winner.ratio(site) if winner else 1)
-                found.append(records.record_of(search.schedule, self.target, parameters, seconds, default))
+                record = records.record_of(search.schedule, self.target, parameters, seconds, default)
+                found.append((search.schedule, record))
         return found
 
     def _gain(self) -> float:
-        found = self.winners()
+        found = [record for _, record in self.winners()]
         return sum(r.default_seconds for r in found) / sum(r.seconds for r in found) if found else 1.0
 
 
@@ -257,6 +293,9 @@ def _progress(total: int) -> Iterator[Callable[[int, float], None]]:
     )
     console = Console(file=sys.stderr)
     unwatched = not (console.is_terminal or console.is_jupyter)
-    with Progress(*columns, console=console, disable=unwatched, refresh_per_second=2) as bar:
+    # Rich would send what other threads print to the bar's own stream.
+    with Progress(
+        *columns, console=console, disable=unwatched, refresh_per_second=2, redirect_stdout=False
+    ) as bar:
         task = bar.add_task("", total=total)
         yield lambda done, gain: bar.update(task, completed=done, description=f"{gain:.2f}x the default")

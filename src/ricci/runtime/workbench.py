@@ -28,6 +28,7 @@ _POOL = 1 << 20  # random elements, from which large inputs are cut
 # Room for sums in another order, and for a narrow result that rounds the other way.
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 4e-3, "bfloat16": 3e-2}
 _FILL = "y[N] =. byte"
+_HAS_NAN = "found[] |=! isnan(a[N])"
 _DIFFER_EXACTLY = "differ[] |=! a[N] != b[N]"
 _DIFFER = """
     typical[]: float32 +=! (abs(b[N]) / N.val()).when(abs(b[N]) < inf)
@@ -62,6 +63,7 @@ class Workbench:
         self.queue = device.default_queue if isinstance(device, Accelerator) else lambda: count
         self._cleanup = ExitStack()
         self._helper = cache(self._make_helper)
+        self._fractions = False  # whether floats are drawn between 0 and 1, and not around 0
 
     def __enter__(self) -> Self:
         program = self.problem.program
@@ -102,11 +104,10 @@ class Workbench:
     def _draw(self, tensor: Tensor, memory: Handle) -> None:
         """The same values each time."""
         random = np.random.default_rng(zlib.crc32(tensor.name.encode()))
-        count, size, allowed = (
-            len(self._span(tensor)) // tensor.dtype.size,
-            tensor.dtype.size,
-            self._allowed.get(tensor.name),
-        )
+        size, allowed = tensor.dtype.size, self._allowed.get(tensor.name)
+        if self._fractions and tensor.dtype.is_float and not allowed:
+            allowed = generation.Allowed(0, 1)
+        count = len(self._span(tensor)) // size
         length = count if count <= _POOL or (allowed and allowed.distinct) else _POOL
         pool = generation.draw(random, tensor.dtype, (length if length == count else 2 * length,), allowed)
         for first in range(0, count, length or 1):
@@ -159,6 +160,16 @@ class Workbench:
         """Keeps this executable's results, for `agrees` to compare with."""
         self._expected = {tensor: self._allocate(len(self._span(tensor))) for tensor in self._changed}
         self._run_afresh(bound, self._expected)
+        # A root or a logarithm of negative inputs makes NaNs, and wrong candidates would make the same.
+        if any(self._has_nan(tensor, memory) for tensor, memory in self._expected.items()):
+            self._fractions = True
+            for tensor in self.problem.program.inputs:
+                self._draw(tensor, self._memory[tensor])
+            self._run_afresh(bound, self._expected)
+
+    def _has_nan(self, tensor: Tensor, memory: Handle) -> bool:
+        count = len(self._span(tensor)) // tensor.dtype.size
+        return tensor.dtype.is_float and self._holds(_HAS_NAN, [f"a={tensor.dtype}[{count}]"], [memory], [])
 
     def agrees(self, bound: Bound) -> bool:
         self._run_afresh(bound, self._memory)
@@ -169,8 +180,11 @@ class Workbench:
     def _differs(self, dtype: DType, size: int, actual: Handle, expected: Handle) -> bool:
         text, scalars = (_DIFFER, [TOLERANCES[dtype.name]]) if dtype.is_float else (_DIFFER_EXACTLY, [])
         declared = f"{dtype if dtype.is_float else SIGNED[dtype.bits]}[{size // dtype.size}]"
-        helper = self._helper(text, f"a={declared}", f"b={declared}")
-        self._launch(helper, [actual, expected, self._flag], scalars)
+        return self._holds(text, [f"a={declared}", f"b={declared}"], [actual, expected], scalars)
+
+    def _holds(self, text: str, inputs: list[str], handles: list[Handle], scalars: list[Any]) -> bool:
+        """Runs a program whose result is one bool."""
+        self._launch(self._helper(text, *inputs), [*handles, self._flag], scalars)
         self.device.download(flag := np.zeros(1, np.uint8), self._flag)
         return bool(flag[0])
 

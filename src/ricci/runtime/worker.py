@@ -3,9 +3,11 @@
 import contextlib
 import os
 import pickle
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
@@ -16,7 +18,7 @@ from ricci.errors import Error, TargetError
 
 T = TypeVar("T")
 _PICKLE_DEPTH = 20_000  # fused expressions are deep
-_SERVE = "import sys; sys.path[:] = sys.argv[1:]; from ricci.runtime.worker import serve; serve()"
+_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from ricci.runtime.worker import serve; serve()"
 
 
 class WorkerLost(TargetError):
@@ -28,6 +30,7 @@ class Worker:
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
+        self._folder = ""  # for its temporary files, which a killed compiler would leave behind
         self._closed = False
         self._lock = threading.Lock()
 
@@ -36,16 +39,11 @@ class Worker:
             if self._closed:
                 raise WorkerLost("tuning has ended")
             if self._process is None:
-                paths = [str(Path(__file__).parents[2]), *map(str, sys.path)]
-                # NumPy's own pool of threads would only spin. A session of its own keeps Ctrl-C from it.
-                self._process = subprocess.Popen(
-                    [sys.executable, "-c", _SERVE, *paths],
-                    stdin=subprocess.PIPE,
-                    stdout=subprocess.PIPE,
-                    stderr=subprocess.DEVNULL,
-                    env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-                    start_new_session=True,
-                )
+                try:
+                    self._folder = self._folder or tempfile.mkdtemp(prefix="ricci-")
+                    self._process = _spawn(self._folder)
+                except OSError as error:
+                    raise WorkerLost(f"its process could not start: {error}") from None
             return self._process
 
     def call(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
@@ -71,11 +69,27 @@ class Worker:
     def stop(self, for_good: bool = False) -> None:
         with self._lock:
             process, self._process = self._process, None
+            folder, self._folder = self._folder, ""
             self._closed |= for_good
         if process:
             _kill(process)
             with contextlib.suppress(OSError, ValueError), process:  # closes its pipes, and reaps it
                 pass
+        if folder:
+            shutil.rmtree(folder, ignore_errors=True)
+
+
+def _spawn(folder: str) -> "subprocess.Popen[bytes]":
+    paths = [str(Path(__file__).parents[2]), *map(str, sys.path)]
+    # NumPy's own pool of threads would only spin. A session of its own keeps Ctrl-C from it.
+    return subprocess.Popen(
+        [sys.executable, "-c", _SERVE, folder, *paths],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "TMPDIR": folder, "TMP": folder},
+        start_new_session=True,
+    )
 
 
 def _kill(process: "subprocess.Popen[bytes]") -> None:
@@ -88,7 +102,13 @@ def _kill(process: "subprocess.Popen[bytes]") -> None:
 def _exit_with_parent(parent: int) -> None:
     while os.getppid() == parent:
         time.sleep(1)
+    _clean_up()
     os._exit(1)
+
+
+def _clean_up() -> None:
+    """For when the caller was killed, and cannot."""
+    shutil.rmtree(sys.argv[1], ignore_errors=True)
 
 
 def serve() -> None:
@@ -96,7 +116,7 @@ def serve() -> None:
     os.dup2(2, 1)  # whatever a driver prints must not mix with the replies
     sys.setrecursionlimit(_PICKLE_DEPTH)
     threading.Thread(target=_exit_with_parent, args=[os.getppid()], daemon=True).start()
-    with contextlib.suppress(EOFError):
+    with contextlib.suppress(EOFError, BrokenPipeError):
         while True:
             request = pickle.load(sys.stdin.buffer)
             try:
@@ -106,3 +126,4 @@ def serve() -> None:
                 reply = pickle.dumps(error if isinstance(error, Error) else TargetError(repr(error)))
             replies.write(reply)
             replies.flush()
+    _clean_up()

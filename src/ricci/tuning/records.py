@@ -13,6 +13,7 @@ from typing import Any
 
 from ricci.ir import index, ops
 from ricci.ir.expr import walk
+from ricci.ir.interpreter import value_of
 from ricci.ir.prims import Prim
 from ricci.schedules.access import length
 from ricci.schedules.schedule import Parameters, Schedule
@@ -55,6 +56,12 @@ def record_of(
 ) -> Record:
     place = kernel_key(schedule), schedule.name, target.name, target.device, *_sizes(schedule)
     return Record(*place, asdict(parameters), asdict(schedule.default()), seconds, default_seconds)
+
+
+def for_sizes(record: Record, schedule: Schedule[Any], sizes: Mapping[Any, int]) -> list[Record]:
+    """A kernel of variable sizes is known by those it was planned for; the measured ones get a copy."""
+    measured = [int(value_of(ops.extent(axis), sizes)) for axis in schedule.nest.axes]
+    return [record] if measured == record.sizes else [record, replace(record, sizes=measured)]
 
 
 def recorded(schedule: Schedule[Any], target: Target) -> Parameters | None:

@@ -52,6 +52,8 @@ class Record:
             numbers = value if kind is list and isinstance(value, list) else []
             if (
                 not isinstance(value, kind)
+                or isinstance(value, bool)
+                or (isinstance(value, str) and any("\ud800" <= c <= "\udfff" for c in value))
                 or any(type(number) is not int or not 0 <= number < 2**200 for number in numbers)
                 or (isinstance(value, int | float) and not 0 < value < 1e9)
             ):
@@ -176,14 +178,16 @@ def read_file(file: Path) -> list[Record]:
         document = json.loads(content)
         if not isinstance(document, dict) or document.get("format") != _FORMAT_NAME:
             raise ValueError("it was not written by `ricci cache export`")
-        if not isinstance(document.get("records"), list) and document.get("version") == FORMAT_VERSION:
+        if type(version := document.get("version")) is not int:
+            raise ValueError(f"its `version` is {version!r:.60}, not a whole number")
+        if version == FORMAT_VERSION and not isinstance(document.get("records"), list):
             raise ValueError("it has no list of records")
     except (OSError, ValueError, RecursionError) as error:
         raise StorageError(
             f"cannot read tuning records from `{file}`: {getattr(error, 'strerror', error)}"
         ) from None
-    if document.get("version") != FORMAT_VERSION:
-        raise _newer(file, document.get("version"))
+    if version != FORMAT_VERSION:
+        raise _newer(file, version)
     records = []
     for number, entry in enumerate(document["records"], 1):
         try:
@@ -195,12 +199,14 @@ def read_file(file: Path) -> list[Record]:
 
 def write_file(file: Path, records: list[Record]) -> int:
     """Adds to what the file holds already, and refuses to replace anything else. Returns the total."""
-    held = read_file(file) if file.exists() and file.stat().st_size else []
+    if os.path.exists(file) and not os.path.isfile(file):
+        raise StorageError(f"cannot write `{file}`: it is not a regular file")
+    held = read_file(file) if os.path.exists(file) and file.stat().st_size else []
     fastest = {record.row[:6]: record for record in sorted([*held, *records], key=lambda r: -r.seconds)}
     listed = [asdict(fastest[key]) for key in sorted(fastest)]
     text = json.dumps({"format": _FORMAT_NAME, "version": FORMAT_VERSION, "records": listed}, indent=1)
     try:
-        folders.write_atomically(file, text.encode())
+        folders.write_atomically(Path(os.path.realpath(file)), text.encode())  # a link stays a link
     except OSError as error:
         raise StorageError(f"cannot write `{file}`: {error.strerror}") from None
     return len(listed)
