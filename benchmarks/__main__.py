@@ -61,9 +61,7 @@ def main() -> None:
     parser.add_argument("--tiny", action="store_true", help="tiny sizes, to try the benchmark itself")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the results as JSON")
     parser.add_argument("--load", type=Path, metavar="FILE", help="use saved results, and measure nothing")
-    parser.add_argument(
-        "--publish", nargs="?", const="", metavar="SECTION", help="rewrite a table and chart in docs/"
-    )
+    parser.add_argument("--publish", nargs="?", const="", metavar="SECTION", help="rewrite its part of docs/")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as caches:
         run = json.loads(options.load.read_text()) if options.load else _run(options, caches)
