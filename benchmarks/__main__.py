@@ -46,6 +46,7 @@ def _run(options: argparse.Namespace, caches: str) -> Run:
                 os.environ["RICCI_HOME"] = os.path.join(caches, key, operator.name)
                 run[key].append(row := measure.measure(operator, device, options.peers, options.tune))
                 progress = f"{speedup(row):6.2f}x, error {row['error']:.2f} of the allowed"
+                progress += f", tuned in {row['tuning']:.1f} s" if options.tune else ""
                 print(f"{operator.name:18}{progress}", file=sys.stderr)
     return run | {"call": measure.call_costs(device), "bandwidth": measure.bandwidths(device)}
 

@@ -94,6 +94,7 @@ def measure(operator: Operator, device: str, peers: list[str], trials: int) -> d
         first[side] = time.perf_counter() - start
     error, tuning = error_share(operator, inputs, calls["ricci"]()), None
     if trials:
+        torch.cuda.empty_cache()  # trials run in another process, which needs memory too
         start = time.perf_counter()
         calls["tuned"] = partial(makers["ricci"]().tune(*inputs, trials=trials), *inputs)
         tuning = time.perf_counter() - start
