@@ -115,6 +115,8 @@ def bandwidths(device: str) -> dict[str, float]:
 
 def start_up(device: str, peers: list[str]) -> None:
     """Pays each side's one-off costs, on an operator that is not measured."""
+    # torch.matmul and its like share one compiled frame. Past this limit Dynamo would run them eagerly.
+    torch._dynamo.config.recompile_limit = 100
     x = torch.ones(3, 5, device=device)
     ricci.op("y[N] +=! cos(x[N, C])")(x)
     for peer in peers:
