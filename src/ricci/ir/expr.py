@@ -6,6 +6,7 @@ import threading
 import weakref
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
 from ricci.ir import intervals
@@ -26,21 +27,30 @@ class Symbol(NamedTuple):
 class Expr:
     """Build these with `ops`, which simplifies. `==` is identity; compare values with `ops.equal`."""
 
-    __slots__ = ("__weakref__", "args", "attr", "dtype", "free", "high", "lanes", "low", "op", "order")
+    __slots__ = (
+        "__weakref__",
+        "args",
+        "attr",
+        "dtype",
+        "free",
+        "high",
+        "is_const",
+        "lanes",
+        "low",
+        "op",
+        "order",
+    )
 
     op: Prim
     dtype: DType
     args: tuple[Expr, ...]
     attr: Any
+    is_const: bool
     lanes: int  # a scalar operand of a vector operation is broadcast
     free: frozenset[Expr]  # the symbols that it depends on
     low: Any  # inclusive bounds of its value
     high: Any
     order: int  # a sort key that is the same in every process, so that generated text is too
-
-    @property
-    def is_const(self) -> bool:
-        return self.op is Prim.CONST
 
     def __repr__(self) -> str:
         from ricci.ir.printer import show
@@ -120,44 +130,69 @@ class Expr:
         return ops.apply(Prim.LE, other, self)
 
 
-_interned: weakref.WeakValueDictionary[tuple[Any, ...], Expr] = weakref.WeakValueDictionary()
+# Written out, since a WeakValueDictionary would take a fifth of the time of a compilation.
+_interned: dict[tuple[Any, ...], weakref.ref[Expr]] = {}
 _interning = threading.RLock()
 _NOTHING: frozenset[Expr] = frozenset()
 
 
+def _forget(
+    key: tuple[Any, ...], dead: weakref.ref[Expr], table: Any = _interned, lock: Any = _interning
+) -> None:
+    with lock:
+        if table.get(key) is dead:
+            del table[key]
+
+
+@lru_cache(maxsize=4096)
+def _label(op: Prim, attribute: str) -> int:
+    return zlib.crc32(f"{op}{attribute}".encode())
+
+
 def node(op: Prim, dtype: DType, args: tuple[Expr, ...] = (), attr: Any = None, lanes: int = 0) -> Expr:
     """The node exactly as given. `lanes` defaults to that of the widest operand."""
-    lanes = lanes or max([arg.lanes for arg in args], default=1)
+    if not lanes:
+        lanes = 1
+        for arg in args:
+            if arg.lanes > lanes:
+                lanes = arg.lanes
     # As floats, 0.0 equals -0.0 and NaN equals nothing.
     key = (op, dtype, args, repr(attr) if type(attr) is float else attr, lanes)
-    found = _interned.get(key)
-    if found is not None:
+    if (known := _interned.get(key)) and (found := known()) is not None:
         return found
     new = Expr()
     new.op, new.dtype, new.args, new.attr, new.lanes = op, dtype, args, attr, lanes
-    new.free = frozenset([new]) if op in SYMBOLS else _NOTHING
+    free = frozenset([new]) if op in SYMBOLS else _NOTHING
+    order = [_label(op, str(getattr(attr, "name", attr)))]
     for arg in args:
-        if not arg.free <= new.free:
-            new.free = arg.free if new.free <= arg.free else new.free | arg.free
+        order.append(arg.order)
+        if not arg.free <= free:
+            free = arg.free if free <= arg.free else free | arg.free
+    new.free, new.order, new.is_const = free, hash(tuple(order)), not args and op is Prim.CONST
     new.low, new.high = intervals.bounds(new)
-    label = zlib.crc32(f"{op}{getattr(attr, 'name', attr)}".encode())
-    new.order = hash((label, *[arg.order for arg in args]))
+    reference = weakref.ref(new, partial(_forget, key))
     with _interning:
-        return _interned.setdefault(key, new)
+        if (found := _interned.setdefault(key, reference)()) is None:
+            _interned[key], found = reference, new
+    return found
 
 
 def walk(roots: Iterable[Expr], skip: Container[Expr] = ()) -> Iterator[Expr]:
     """Each node once, operands first. Iterative, since fused expressions can be very deep."""
     seen: set[Expr] = set()
-    stack = [(root, False) for root in reversed(list(roots))]
-    while stack:
-        expr, expanded = stack.pop()
-        if expanded:
-            yield expr
-        elif expr not in seen and expr not in skip:
-            seen.add(expr)
-            stack.append((expr, True))
-            stack.extend([(arg, False) for arg in reversed(expr.args)])
+    parents: list[Expr] = []
+    pending = [iter(list(roots))]
+    while pending:
+        for expr in pending[-1]:
+            if expr not in seen and expr not in skip:
+                seen.add(expr)
+                parents.append(expr)
+                pending.append(iter(expr.args))
+                break
+        else:
+            pending.pop()
+            if parents:
+                yield parents.pop()
 
 
 def find(roots: Iterable[Expr], op: Prim) -> list[Expr]:
@@ -177,11 +212,12 @@ class Rewriter:
         self.done = dict(known or {})
 
     def __call__(self, root: Expr) -> Expr:
-        done = self.done
+        done, rule = self.done, self.rule
         if root not in done:
             for old in walk([root], done):
-                new = ops.rebuild(old, tuple([done[arg] for arg in old.args]))
-                done[old] = self.rule(old, new) if self.rule else new
+                args = tuple(map(done.__getitem__, old.args))
+                new = old if args == old.args else ops.rebuild(old, args)
+                done[old] = rule(old, new) if rule else new
         return done[root]
 
 

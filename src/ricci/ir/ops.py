@@ -1,6 +1,6 @@
 """Constructors for expressions. They fold constants, and apply only rules that keep NaN, inf and -0."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from typing import Any
 
@@ -141,27 +141,25 @@ def operands_of(op: Prim, expr: Expr) -> list[Expr]:
 def rebuild(old: Expr, args: tuple[Expr, ...]) -> Expr:
     if args == old.args:
         return old
-    fixes_lanes = old.op in (Prim.PACK, Prim.SPLAT, Prim.EXTRACT, Prim.ANY, Prim.LOAD_RUN)
-    return (
-        node(old.op, old.dtype, args, old.attr, old.lanes)
-        if fixes_lanes
-        else make(old.op, old.dtype, args, old.attr)
-    )
+    if old.op in _FIXED_LANES:
+        return node(old.op, old.dtype, args, old.attr, old.lanes)
+    return make(old.op, old.dtype, args, old.attr)
 
 
 def make(op: Prim, dtype: DType, args: tuple[Expr, ...], attr: Any = None) -> Expr:
-    if op is Prim.POLY:
-        return index.weighted_sum(list(zip(attr[0], args)), attr[1])
-    if args and args[0].dtype is INDEX and (normal := index.simplified(op, args)) is not None:
-        return normal
-    if op in meaning.COMPUTABLE and all(arg.op is Prim.CONST for arg in args):
+    if args[0].dtype is INDEX:
+        if op is Prim.POLY:
+            return index.weighted_sum(list(zip(attr[0], args)), attr[1])
+        if (normal := index.simplified(op, args)) is not None:
+            return normal
+    if args[0].is_const and op in meaning.COMPUTABLE and all(arg.is_const for arg in args):
         return _folded(op, dtype, args)
-    simpler = _simplified(op, dtype, args)
+    simpler = _RULES[op](op, dtype, *args) if op in _RULES else None
     return node(op, dtype, args, attr) if simpler is None else simpler
 
 
 def _folded(op: Prim, dtype: DType, args: tuple[Expr, ...]) -> Expr:
-    if op is Prim.CAST and not args[0].dtype.is_float:
+    if op is Prim.CAST and (dtype.is_float or not args[0].dtype.is_float):
         return const(args[0].attr, dtype)
     with np.errstate(all="ignore"):
         value = meaning.compute(op, dtype, None, [np.asarray(arg.attr, arg.dtype.numpy) for arg in args])
@@ -169,48 +167,46 @@ def _folded(op: Prim, dtype: DType, args: tuple[Expr, ...]) -> Expr:
 
 
 def _is(expr: Expr, value: float) -> bool:
-    return expr.op is Prim.CONST and bool(expr.attr == value)
+    return expr.is_const and bool(expr.attr == value)
 
 
-def _simplified(op: Prim, dtype: DType, args: tuple[Expr, ...]) -> Expr | None:
-    match op, args:
-        case ((Prim.AND | Prim.OR), (a, b)):
-            neutral, absorbing = (TRUE, FALSE) if op is Prim.AND else (FALSE, TRUE)
-            if absorbing in args:
-                return absorbing
-            return (
-                b if a is neutral else a if b is neutral or a is b or (a.op is op and b in a.args) else None
-            )
-        case Prim.NOT, (a,) if a.op is Prim.NOT:
-            return a.args[0]
-        case Prim.NOT, (a,) if a.op is Prim.NEGATIVE:
-            return a.args[0] >= 0
-        case Prim.WHERE, (condition, a, b):
-            if condition.is_const or a is b:
-                return b if condition is FALSE else a
-            if dtype is BOOL:
-                return (condition & a) | (~condition & b)
-        case Prim.CHECK, (value, ok) if ok is TRUE:
-            return value
-        case Prim.LOAD, (_, mask) if mask is FALSE:
-            return const(0, dtype)
-        case ((Prim.CAST | Prim.BITCAST), (a,)):
-            return _simplified_cast(op, dtype, a)
-        case Prim.MUL, (a, b) if _is(a, 1) or _is(b, 1):
-            return b if _is(a, 1) else a
-        case ((Prim.ADD | Prim.BIT_OR | Prim.BIT_XOR), (a, b)) if not dtype.is_float:
-            return b if _is(a, 0) else a if _is(b, 0) else None
-        case ((Prim.SUB | Prim.SHL | Prim.SHR), (a, b)) if not dtype.is_float and _is(b, 0):
-            return a
-        case ((Prim.MAX | Prim.MIN), (a, b)):
-            unit = dtype.limits[op is Prim.MIN]
-            return b if _is(a, unit) else a if _is(b, unit) or a is b else None
-        case ((Prim.LT | Prim.LE), (a, b)) if a.dtype.is_integer:
-            strict = op is Prim.LT
-            return TRUE if a.high + strict <= b.low else FALSE if a.low + strict > b.high else None
-        case ((Prim.EQ | Prim.NE), (a, b)) if a.dtype.is_integer and (a.high < b.low or b.high < a.low):
-            return const(op is Prim.NE, BOOL)
-    return None
+def _logic(op: Prim, dtype: DType, a: Expr, b: Expr) -> Expr | None:
+    neutral, absorbing = (TRUE, FALSE) if op is Prim.AND else (FALSE, TRUE)
+    if absorbing in (a, b):
+        return absorbing
+    return b if a is neutral else a if b is neutral or a is b or (a.op is op and b in a.args) else None
+
+
+def _negation(op: Prim, dtype: DType, a: Expr) -> Expr | None:
+    return a.args[0] if a.op is op else a.args[0] >= 0 if a.op is Prim.NEGATIVE else None
+
+
+def _choice(op: Prim, dtype: DType, condition: Expr, a: Expr, b: Expr) -> Expr | None:
+    if condition.is_const or a is b:
+        return b if condition is FALSE else a
+    return (condition & a) | (~condition & b) if dtype is BOOL else None
+
+
+def _without_unit(op: Prim, dtype: DType, a: Expr, b: Expr) -> Expr | None:
+    """Adding 0.0 would change -0.0, so it stays."""
+    if not (a.is_const or b.is_const) or (dtype.is_float and op is not Prim.MUL):
+        return None
+    unit = int(op is Prim.MUL)
+    return b if _is(a, unit) and op not in (Prim.SUB, Prim.SHL, Prim.SHR) else a if _is(b, unit) else None
+
+
+def _extreme(op: Prim, dtype: DType, a: Expr, b: Expr) -> Expr | None:
+    unit = dtype.limits[op is Prim.MIN]
+    return b if _is(a, unit) else a if _is(b, unit) or a is b else None
+
+
+def _comparison(op: Prim, dtype: DType, a: Expr, b: Expr) -> Expr | None:
+    if not a.dtype.is_integer:
+        return None
+    if op in (Prim.EQ, Prim.NE):
+        return const(op is Prim.NE, BOOL) if a.high < b.low or b.high < a.low else None
+    strict = op is Prim.LT
+    return TRUE if a.high + strict <= b.low else FALSE if a.low + strict > b.high else None
 
 
 def _simplified_cast(op: Prim, dtype: DType, value: Expr) -> Expr | None:
@@ -227,3 +223,19 @@ def _simplified_cast(op: Prim, dtype: DType, value: Expr) -> Expr | None:
         return cast(inner, dtype)
     widened = inner.dtype.is_float and value.dtype.is_float and inner.dtype.bits < value.dtype.bits
     return inner if widened and inner.dtype is dtype else None
+
+
+_FIXED_LANES = frozenset({Prim.PACK, Prim.SPLAT, Prim.EXTRACT, Prim.ANY, Prim.LOAD_RUN})
+_WITH_UNITS = (Prim.ADD, Prim.SUB, Prim.MUL, Prim.SHL, Prim.SHR, Prim.BIT_OR, Prim.BIT_XOR)
+# Each takes the primitive, the type and the operands, and gives a simpler expression or None.
+_RULES: dict[Prim, Callable[..., Expr | None]] = {
+    Prim.NOT: _negation,
+    Prim.WHERE: _choice,
+    Prim.CHECK: lambda op, dtype, value, ok: value if ok is TRUE else None,
+    Prim.LOAD: lambda op, dtype, offset, mask: const(0, dtype) if mask is FALSE else None,
+    **dict.fromkeys((Prim.AND, Prim.OR), _logic),
+    **dict.fromkeys((Prim.CAST, Prim.BITCAST), _simplified_cast),
+    **dict.fromkeys((Prim.MAX, Prim.MIN), _extreme),
+    **dict.fromkeys(_WITH_UNITS, _without_unit),
+    **dict.fromkeys(COMPARISONS, _comparison),
+}

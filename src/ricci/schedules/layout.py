@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 
 from ricci.ir import ops
@@ -22,7 +22,10 @@ class Point:
     def __init__(self, values: Mapping[Expr, Expr], limits: Mapping[Expr, Expr] | None = None) -> None:
         self.values = values
         self.limits = {axis: limit for axis, limit in (limits or {}).items() if limit is not ops.TRUE}
-        self._at = Rewriter(self._masked if self.limits else None, values)
+
+    @cached_property
+    def _at(self) -> Rewriter:
+        return Rewriter(partial(_masked, self.limits) if self.limits else None, self.values)
 
     def __or__(self, other: Point) -> Point:
         return Point({**self.values, **other.values}, self.limits | other.limits)
@@ -37,11 +40,12 @@ class Point:
     def valid(self) -> Expr:
         return ops.all_of(dict.fromkeys(self.limits.values()))
 
-    def _masked(self, old: Expr, new: Expr) -> Expr:
-        if old.op is not Prim.LOAD or new.op is not Prim.LOAD:
-            return new
-        limits = dict.fromkeys(limit for axis, limit in self.limits.items() if axis in old.free)
-        return ops.rebuild(new, (new.args[0], ops.all_of(limits) & new.args[1]))
+
+def _masked(limits: Mapping[Expr, Expr], old: Expr, new: Expr) -> Expr:
+    if old.op is not Prim.LOAD or new.op is not Prim.LOAD:
+        return new
+    relevant = dict.fromkeys(limit for axis, limit in limits.items() if axis in old.free)
+    return ops.rebuild(new, (new.args[0], ops.all_of(relevant) & new.args[1]))
 
 
 ORIGIN = Point({})

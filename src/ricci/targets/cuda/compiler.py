@@ -28,7 +28,11 @@ def compiler_name() -> str:
 
 def compile_image(source: str, architecture: str) -> bytes:
     """A cubin for `sm_90a` and its like, PTX for `compute_80`."""
-    options = [f"--gpu-architecture={architecture}", "--fmad=false"]  # Ricci forms multiply-adds itself
+    options = [
+        f"--gpu-architecture={architecture}",
+        "--fmad=false",
+        "--minimal",
+    ]  # Ricci forms multiply-adds itself
     return disk.cached([compiler_name(), *options, source], lambda: _compile(source, options, architecture))
 
 

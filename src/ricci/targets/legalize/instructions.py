@@ -28,9 +28,10 @@ def select_instructions(body: kernel.Body, dialect: Dialect) -> kernel.Body:
         return select(_expanded(expr))
 
     select = Rewriter(rule)
-    return kernel.map_bodies(
-        kernel.map_exprs(kernel.map_exprs(body, select), Rewriter(_broadcast)), _broadcast_values
-    )
+    body = kernel.map_exprs(body, select)
+    if not dialect.has_vectors:
+        return body
+    return kernel.map_bodies(kernel.map_exprs(body, Rewriter(_broadcast)), _broadcast_values)
 
 
 def _multiply_add(expr: Expr) -> Expr | None:

@@ -31,7 +31,9 @@ def bools_as_bytes(body: kernel.Body) -> kernel.Body:
             return replace(step, value=ops.cast(step.value, UINT8))
         return step
 
-    return kernel.map_bodies(kernel.map_exprs(body, Rewriter(load)), lambda run: map(store, run))
+    if any(expr.op is Prim.LOAD and expr.dtype is BOOL for expr in kernel.nodes(body)):
+        body = kernel.map_exprs(body, Rewriter(load))
+    return kernel.map_bodies(body, lambda run: map(store, run))
 
 
 def widen(value: Expr) -> Expr:
