@@ -1,8 +1,10 @@
 """The one way through: tensor IR, passes, groups, schedules, kernel IR, text, executable."""
 
+import gc
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -36,6 +38,19 @@ def _trace(stage: str, show: Callable[[Any], str], subject: object) -> None:
         print(f"---- {stage}\n{show(subject)}", file=sys.stderr)
 
 
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Many short-lived nodes would set off a full collection, which walks all of PyTorch too."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@_collector_paused()
 def compile_program(program: Program, target: Target, plan: Plan | None = None) -> Executable:
     """Without a plan, parameters come from tuning records, else from the schedules."""
     program = _transformed(program, target)
