@@ -60,7 +60,7 @@ def test_a_write_that_fails_leaves_nothing(folder, monkeypatch):
     def refuse(*paths):
         raise OSError("no space left")
 
-    monkeypatch.setattr(cache.os, "replace", refuse)
+    monkeypatch.setattr("os.replace", refuse)
     assert cache.cached(["key"], lambda: b"built") == b"built"
     assert not list(folder.iterdir())
 

@@ -210,4 +210,4 @@ def test_an_op_can_be_copied_and_pickled():
     made(X)
     for clone in (copy.deepcopy(made), pickle.loads(pickle.dumps(made))):
         same(clone(X), X * 2)
-        assert str(clone.explain()) == str(made.explain())
+        assert clone.explain() == made.explain()

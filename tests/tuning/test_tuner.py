@@ -97,7 +97,9 @@ def test_a_bad_candidate_costs_one_trial(spoil, cause, monkeypatch):
     np.testing.assert_array_equal(op(X), X.sum(1))
 
 
-def test_interrupts_keep_the_best_so_far(monkeypatch):
+def test_interrupts_keep_the_best_so_far(monkeypatch, request):
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, inherited))
     race, close = tuner._Tuner._race, tuner._Tuner.close
 
     def race_then_interrupt(self, *arguments):

@@ -1,5 +1,7 @@
 """Random inputs. Those that serve as indices or divisors get values that are valid there."""
 
+from __future__ import annotations  # or naming np.random would load it
+
 import math
 import zlib
 from collections.abc import Iterator, Mapping
