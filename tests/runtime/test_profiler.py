@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import ricci
+from ricci import targets
 from ricci.ir.interpreter import value_of
 from ricci.ir.work import work_of
 from ricci.runtime import peaks, profiler, report
@@ -101,3 +102,13 @@ def test_a_profile_does_not_disturb_graph_capture():
         y = op(a)
     graph.replay()
     assert y.tolist() == [50] * 40 and profile.kernels == []
+
+
+def test_a_stall_on_a_small_kernel_is_not_taken_for_the_devices_rate(monkeypatch):
+    def seconds(device, problem):
+        work = work_of(problem.program.statements, problem.program.outputs)
+        return max(0.008, 2 * value_of(work.instructions, {}) / 1e11)
+
+    monkeypatch.setattr(peaks, "_seconds", seconds)
+    found, matmul = peaks._rates(targets.find_device("cpu"))
+    assert (found.float32_per_second, matmul) == pytest.approx((1e11, 1e11))

@@ -36,9 +36,6 @@ class Value:
         """Converted for computing in `dtype`, which rounds nothing to a narrow float."""
         return ops.cast(self.expr, dtype.computed)
 
-    def settled(self) -> Expr:
-        return self.as_type(self.dtype)
-
     def cast(self, dtype: DType) -> "Value":
         if self.is_exact and dtype.is_integer and dtype.holds(self.expr.low, self.expr.high):
             return Value(self.expr, dtype)

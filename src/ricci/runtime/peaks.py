@@ -19,7 +19,7 @@ from ricci.runtime.workbench import Problem, Workbench
 from ricci.targets.device import Device
 
 _CHAINS, _LINKS = 4, 32
-_LONG_ENOUGH = 2e-3  # seconds; a shorter kernel is mostly start and end
+_LONG_ENOUGH = 0.025  # seconds; a shorter time may be mostly a wait for the system to schedule a thread
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ def _median_wall(call: Callable[[], object], count: int) -> float:
 def _rate(
     device: Device | None, make: Callable[[int], Problem], scales: list[int], counts_bytes: bool
 ) -> float:
-    """At the first scale that takes long enough, or the last that fits the device."""
+    """Goes through the scales until one takes long enough, or does not fit the device."""
     rate = 0.0
     for scale in scales:
         problem = make(scale)
@@ -90,8 +90,9 @@ def _rate(
                 raise
             break
         work = work_of(problem.program.statements, problem.program.outputs)
-        rate = value_of(work.bytes if counts_bytes else 2 * work.instructions, {}) / seconds
-        if seconds > _LONG_ENOUGH * (25 if counts_bytes else 1):  # a copy must also outgrow the caches
+        found = value_of(work.bytes if counts_bytes else 2 * work.instructions, {}) / seconds
+        rate = found if counts_bytes else max(rate, found)  # a small copy would measure a cache
+        if device is None or seconds > _LONG_ENOUGH:
             break
     return rate
 
@@ -112,11 +113,12 @@ def _launch_seconds(device: Device | None) -> float:
         return _median_wall(burst, 7) / 200
 
 
-def _measure_roofline(device: Device | None) -> Roofline:
-    return Roofline(
-        _rate(device, _copy, [16, 64, 256][: 3 if device and device.flush_bytes else 2], True),
-        _rate(device, _multiply_adds, [1, 32, 1024, 8192], False),
-    )
+def _rates(device: Device | None) -> tuple[Roofline, float]:
+    """With the rate of a product. That is float32 arithmetic too, and on some cores the faster kind."""
+    memory = _rate(device, _copy, [16, 64, 256][: 3 if device and device.flush_bytes else 2], True)
+    chains = _rate(device, _multiply_adds, [1, 32, 1024, 8192], False)
+    matmul = _rate(device, _product, [128, 1024, 2048, 4096], False)
+    return Roofline(memory, max(chains, matmul)), matmul
 
 
 def _key(device: Device) -> list[str]:
@@ -125,14 +127,13 @@ def _key(device: Device) -> list[str]:
 
 def measure(device: Device | None) -> Peaks:
     """None is the interpreter. The result becomes the device's roofline."""
-    found = _measure_roofline(device)
+    found, matmul = _rates(device)
     if device:
         cache.put(_key(device), json.dumps(asdict(found)).encode())
-    matmul = _rate(device, _product, [128, 1024, 4096], False)
     return Peaks(found.bytes_per_second, found.float32_per_second, matmul, _launch_seconds(device))
 
 
 def roofline(device: Device) -> Roofline:
     """Measured once, and kept in the cache."""
-    kept = cache.cached(_key(device), lambda: json.dumps(asdict(_measure_roofline(device))).encode())
+    kept = cache.cached(_key(device), lambda: json.dumps(asdict(_rates(device)[0])).encode())
     return Roofline(**json.loads(kept))
