@@ -1,0 +1,163 @@
+"""Four models with random weights, each with the step that is timed.
+
+`workload("gpt2_prefill", "tiny", "cpu", torch.compile).step()` runs one. Equal arguments give equal weights.
+"""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import transformers
+from torch import Tensor, nn
+
+Function = Callable[..., Tensor]
+Compile = Callable[[Function], Function]
+
+SIZES = ("cuda", "cpu", "tiny")
+CACHE_LENGTH = 512
+_FIRST_POSITION = 448  # the cache is nearly full, so that skipping its empty part gains little
+
+
+@dataclass
+class Workload:
+    """A step of inference. It returns the logits."""
+
+    model: nn.Module
+    function: Function  # what is compiled
+    inputs: tuple[Any, ...]
+
+    def compile(self, compile: Compile) -> None:
+        self.compiled = compile(self.function)
+
+    def step(self) -> Tensor:
+        with torch.no_grad():
+            return self.compiled(*self.inputs)
+
+
+class Training(Workload):
+    """A step returns the loss, and leaves the gradients on the parameters. The optimizer is not compiled."""
+
+    def compile(self, compile: Compile) -> None:
+        super().compile(compile)
+        self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
+
+    def step(self) -> Tensor:
+        self.optimizer.zero_grad()
+        loss = self.compiled(*self.inputs)
+        loss.backward()
+        self.optimizer.step()
+        return loss.detach()
+
+
+class Decoding(Workload):
+    """Each step adds a token to the cache, which is wound back whenever it is full."""
+
+    def compile(self, compile: Compile) -> None:
+        super().compile(compile)
+        self.positions = itertools.cycle(range(_FIRST_POSITION, CACHE_LENGTH))
+
+    def step(self) -> Tensor:
+        if next(self.positions) == _FIRST_POSITION:
+            for layer in self.inputs[1].layers:
+                layer.cumulative_length.fill_(_FIRST_POSITION)
+        return super().step()
+
+
+def _pick(size: str, cuda: Any, cpu: Any, tiny: Any) -> Any:
+    return {"cuda": cuda, "cpu": cpu, "tiny": tiny}[size]
+
+
+def _dtype(size: str) -> torch.dtype:
+    return torch.bfloat16 if size == "cuda" else torch.float32
+
+
+def mlp_train(size: str, depth: int) -> Workload:
+    batch, width = _pick(size, (2048, 784), (256, 784), (8, 24))
+    hidden = [layer for _ in range(2 * depth) for layer in (nn.Linear(width, width), nn.ReLU())]
+    model = nn.Sequential(*hidden, nn.Linear(width, 10))
+
+    def loss(x: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(model(x), labels)
+
+    return Training(model, loss, (torch.randn(batch, width), torch.randint(10, (batch,))))
+
+
+def resnet18_train(size: str, depth: int) -> Workload:
+    batch, side, classes = _pick(size, (128, 224, 1000), (16, 64, 1000), (4, 32, 10))
+    widths, blocks = ([8, 16], 1) if size == "tiny" else ([64, 128, 256, 512], 2)
+    config = transformers.ResNetConfig(
+        layer_type="basic",
+        embedding_size=widths[0],
+        hidden_sizes=widths,
+        depths=[blocks * depth] * len(widths),
+        num_labels=classes,
+    )
+    layout = {"dtype": _dtype(size), "memory_format": torch.channels_last}
+    model = transformers.ResNetForImageClassification(config).to(**layout).train()
+
+    def loss(images: Tensor, labels: Tensor) -> Tensor:
+        return F.cross_entropy(model(images).logits, labels)
+
+    images = torch.randn(batch, 3, side, side).to(**layout)
+    return Training(model, loss, (images, torch.randint(classes, (batch,))))
+
+
+def _language_model(config: transformers.PreTrainedConfig, size: str) -> nn.Module:
+    return transformers.AutoModelForCausalLM.from_config(config, dtype=_dtype(size)).eval()
+
+
+def gpt2_prefill(size: str, depth: int) -> Workload:
+    tiny = {"n_layer": 2, "n_embd": 32, "n_head": 2, "vocab_size": 99, "bos_token_id": 0, "eos_token_id": 0}
+    config = transformers.GPT2Config(**_pick(size, {}, {}, tiny))
+    config.n_layer *= depth
+    model = _language_model(config, size)
+
+    def logits(tokens: Tensor) -> Tensor:
+        return model(tokens, use_cache=False).logits
+
+    tokens = torch.randint(config.vocab_size, _pick(size, (8, 1024), (1, 128), (2, 12)))
+    return Workload(model, logits, (tokens,))
+
+
+def llama_decode(size: str, depth: int) -> Workload:
+    llama_3_2_1b, smollm2_135m = (16, 2048, 8192, 32, 8, 128256), (30, 576, 1536, 9, 3, 49152)
+    shape = _pick(size, llama_3_2_1b, smollm2_135m, (2, 64, 96, 4, 2, 99))
+    layers, width, inner, heads, key_heads, vocabulary = shape
+    config = transformers.LlamaConfig(
+        num_hidden_layers=layers * depth,
+        hidden_size=width,
+        intermediate_size=inner,
+        num_attention_heads=heads,
+        num_key_value_heads=key_heads,
+        vocab_size=vocabulary,
+        tie_word_embeddings=True,
+    )
+    model = _language_model(config, size)
+    # This marks the cache's addresses as static. Otherwise `reduce-overhead` would give up CUDA graphs.
+    cache = transformers.StaticCache(config, CACHE_LENGTH)
+    cache.early_initialization(1, key_heads, config.head_dim, model.dtype, model.device)
+    for layer in cache.layers:
+        layer.keys.normal_()
+        layer.values.normal_()
+
+    def logits(token: Tensor, cache: transformers.StaticCache) -> Tensor:
+        return model(token, past_key_values=cache, use_cache=True).logits
+
+    return Decoding(model, logits, (torch.randint(vocabulary, (1, 1)), cache))
+
+
+MODELS = {build.__name__: build for build in (mlp_train, resnet18_train, gpt2_prefill, llama_decode)}
+
+
+def workload(
+    name: str, size: str, device: str, compile: Compile = lambda function: function, depth: int = 1
+) -> Workload:
+    """`size` is one of `SIZES`, and `depth` multiplies the layers."""
+    torch.manual_seed(0)
+    with torch.device(device):
+        built = MODELS[name](size, depth)
+    built.compile(compile)
+    return built
