@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self, TypeAlias
 
 from ricci.errors import Error
@@ -84,13 +85,13 @@ class _Statement:
     def exprs(self) -> tuple[Expr, ...]:
         return self.values
 
-    @property
-    def reads(self) -> list[Expr]:
-        return find(self.exprs, Prim.READ)
+    @cached_property
+    def reads(self) -> tuple[Expr, ...]:
+        return tuple(find(self.exprs, Prim.READ))
 
-    @property
-    def sources(self) -> list[Tensor]:
-        return list(dict.fromkeys(read.attr for read in self.reads))
+    @cached_property
+    def sources(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(read.attr for read in self.reads))
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Self:
         return replace(self, axes=tuple(map(change, self.axes)), values=tuple(map(change, self.values)))
@@ -143,9 +144,9 @@ class Write(_Statement):
     def exprs(self) -> tuple[Expr, ...]:
         return (self.guard, *self.indices, *self.values)
 
-    @property
-    def sources(self) -> list[Tensor]:
-        return list(dict.fromkeys([self.target, *super().sources]))
+    @cached_property
+    def sources(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys([self.target, *(read.attr for read in self.reads)]))
 
     @property
     def colliding(self) -> tuple[Expr, ...]:
@@ -159,6 +160,11 @@ class Write(_Statement):
 
 
 Statement: TypeAlias = Map | Reduce | Write
+
+
+def inputs_of(statements: Sequence[Statement]) -> set[Tensor]:
+    """What they read, and do not make themselves."""
+    return {t for s in statements for t in s.sources} - {t for s in statements for t in s.results}
 
 
 @dataclass(frozen=True)
@@ -194,7 +200,8 @@ class Program:
     @property
     def kept(self) -> set[Tensor]:
         """The tensors that the caller sees: outputs, and inputs that were written."""
-        written = [s.results[0] for s in self.statements if s.results[0].storage in self.inputs]
+        inputs = set(self.inputs)
+        written = [s.results[0] for s in self.statements if s.results[0].storage in inputs]
         return {*self.outputs, *written}
 
     def readers(self) -> dict[Tensor, list[Statement]]:

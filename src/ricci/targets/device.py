@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -29,9 +29,10 @@ Launcher: TypeAlias = Callable[[Sequence[Any], Any], None]
 class Target:
     name: str  # with its architecture, such as cuda:sm_90a
     capabilities: Capabilities
-    dialect: Dialect
+    dialect: Dialect = field(compare=False)
     device: str = ""  # the model that it describes, if any; tuning records belong to one
-    precompile: Callable[[str], bytes] | None = None  # puts a source's code in the cache, without a device
+    # Puts a source's code in the cache, without a device.
+    precompile: Callable[[str], bytes] | None = field(default=None, compare=False)
 
     def source(self, kernel: Kernel) -> str:
         return self.dialect.print(legalize(kernel, self.dialect))

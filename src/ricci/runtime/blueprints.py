@@ -1,0 +1,107 @@
+"""Schedules, legalises and prints each form of group once in a process, whichever programs it stands in."""
+
+from collections.abc import Set
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from typing import Any
+
+from ricci import schedules
+from ricci.errors import LimitError
+from ricci.ir.expr import Expr
+from ricci.ir.kernel import Kernel, View
+from ricci.ir.printer import show_kernel
+from ricci.ir.tensor import Reduce, Tensor, inputs_of
+from ricci.ir.verify import verify_kernel
+from ricci.ir.work import work_of
+from ricci.runtime.executable import Provenance
+from ricci.runtime.forms import Form
+from ricci.runtime.tracing import trace
+from ricci.schedules.nest import FAULT, lower
+from ricci.schedules.schedule import Parameters, Schedule
+from ricci.targets.device import Entry, Target
+from ricci.transforms.fusion import Group, split
+
+_REMEMBERED = 1024  # several times the distinct kernels of a large model's training step
+
+
+@dataclass(frozen=True, eq=False)
+class Draft:
+    """The first group of its form that was met, which stands for all."""
+
+    form: Form
+    target: Target
+    schedule: Schedule[Any]
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    """A kernel, and what is known of it without its tensors."""
+
+    entry: Entry
+    blocks: Expr
+    numbers: tuple[Expr, ...]
+    views: tuple[tuple[int, View], ...]
+    # For each buffer: its place among the form's tensors, then the kernel's results. None is the fault word.
+    places: tuple[int | None, ...]
+    provenance: Provenance  # in the draft's names
+
+    def tensors(self, form: Form, group: Group) -> list[Tensor | None]:
+        """`group` is the form's own, or the first step of its split."""
+        listed = [*form.tensors, *group.results]
+        return [None if place is None else listed[place] for place in self.places]
+
+
+@lru_cache(_REMEMBERED)
+def draft_of(form: Form, target: Target) -> Draft:
+    return Draft(form, target, _schedule(form, form.group, form.stored, target))
+
+
+def _schedule(form: Form, group: Group, stored: Set[Tensor], target: Target) -> Schedule[Any]:
+    return schedules.schedule_for(lower(group, stored, form.facts, list(form.faults)), target.capabilities)
+
+
+@lru_cache(_REMEMBERED)
+def blueprint_of(draft: Draft, parameters: Parameters) -> Blueprint:
+    """Where the parameters split the reduction, that of the first step."""
+    form, schedule = draft.form, draft.schedule
+    group, stored = form.group, form.stored
+    if parameters.shares > 1:
+        group, rest = split(group, parameters.shares)
+        stored = stored | inputs_of(rest)
+        schedule = _schedule(form, group, stored, draft.target)
+        if schedule.nest.axes != draft.schedule.nest.axes:  # without the later statements, more may merge
+            parameters = replace(schedule.default(), shares=parameters.shares)
+    built = schedule.build(parameters)
+    kernel = schedules.finish(schedule.nest, built)
+    listed = [*form.tensors, *group.results]
+    provenance = Provenance(
+        statements=(),
+        schedule=schedule.name,
+        parameters=str(parameters),
+        reductions=tuple(s.monoid.name for s in group.statements if isinstance(s, Reduce)),
+        reduced=(),
+        missed=tuple(schedule.missed(parameters)),
+        work=work_of(group.statements, stored),
+        matrix_type=schedule.matrix_type,
+        site=0,
+    )
+    return Blueprint(
+        entry=_entry(kernel, draft.target),
+        blocks=built.blocks,
+        numbers=kernel.numbers,
+        views=tuple((kernel.buffers.index(view.buffer), view) for view in kernel.views),
+        places=tuple(None if b is FAULT else listed.index(schedule.nest.tensors[b]) for b in kernel.buffers),
+        provenance=provenance,
+    )
+
+
+def _entry(kernel: Kernel, target: Target) -> Entry:
+    trace("kernel IR", show_kernel, kernel)
+    verify_kernel(kernel)
+    device, needed = target.capabilities, kernel.shared_offsets[-1]
+    most = device.matrix.shared_bytes if device.matrix and kernel.is_pooled else device.shared_bytes
+    if needed > most > 0:
+        raise LimitError(f"a kernel needs {needed:,} bytes of shared memory, of {most:,}")
+    source, types = target.source(kernel), tuple(number.dtype for number in kernel.numbers)
+    trace("source", str, source)
+    return Entry(source, len(kernel.buffers), types, kernel.threads, needed, kernel.is_pooled, kernel.cluster)
