@@ -10,6 +10,9 @@ import numpy as np
 from ricci.ir.dtypes import FLOAT32, INT64, DType
 from ricci.ir.prims import TRANSCENDENTALS, Prim
 
+PHILOX_ROUNDS = 10
+PHILOX_MULTIPLIERS, PHILOX_KEY_STEPS = (0xD2511F53, 0xCD9E8D57), (0x9E3779B9, 0xBB67AE85)
+
 
 def _power(base: Any, exponent: Any) -> Any:
     if base.dtype.kind == "f":
@@ -24,6 +27,20 @@ def _modulo(dividend: Any, divisor: Any) -> Any:
     if dividend.dtype.kind != "f":
         return result
     return np.where(result == 0, np.copysign(0, dividend), result)  # PyTorch's zero, not NumPy's
+
+
+def _philox(seed: Any, position: Any, stream: int, draw: int) -> Any:
+    def halves(wide: Any) -> tuple[Any, Any]:
+        return wide.astype(np.uint32), (wide >> 32).astype(np.uint32)
+
+    key, words = halves(seed), (*halves(position >> 2), np.uint32(stream), np.uint32(draw))
+    for _ in range(PHILOX_ROUNDS):
+        (low0, high0), (low1, high1) = (
+            halves(word * np.uint64(factor)) for word, factor in zip(words[::2], PHILOX_MULTIPLIERS)
+        )
+        words = high1 ^ words[1] ^ key[0], low1, high0 ^ words[3] ^ key[1], low0
+        key = key[0] + np.uint32(PHILOX_KEY_STEPS[0]), key[1] + np.uint32(PHILOX_KEY_STEPS[1])
+    return np.choose(position & 3, words)
 
 
 _ELEMENTWISE: dict[Prim, Callable[..., Any]] = {
@@ -91,6 +108,8 @@ def compute(op: Prim, dtype: DType, attr: Any, args: Sequence[Any]) -> Any:
         return convert(args[0], dtype)
     if op is Prim.BITCAST:
         return np.asarray(args[0]).view(dtype.numpy)
+    if op is Prim.PHILOX:
+        return _philox(args[0], args[1], *attr)
     if op is Prim.POLY:
         coefficients, constant = attr
         return sum((np.int64(c) * arg for c, arg in zip(coefficients, args)), np.int64(constant))

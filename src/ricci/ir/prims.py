@@ -83,6 +83,8 @@ class Prim(StrEnum):
     FLOOR = auto()
     CEIL = auto()
     RINT = auto()
+    # (seed, position): word `position % 4` for the counter `position // 4`, then the attribute's two words.
+    PHILOX = auto()
 
     # Across lanes and threads.
     PACK = auto()  # (*scalars)
@@ -90,6 +92,7 @@ class Prim(StrEnum):
     EXTRACT = auto()  # the attribute is the lane
     ANY = auto()
     SHUFFLE = auto()  # (a, b); the attribute lists lanes of the two, numbered one after the other
+    MULTIPLY_PAIRS = auto()  # of even lanes, in full: the odd lanes get the high halves
     SWAP_THREADS = auto()  # within a subgroup, thread i takes from thread i ^ attribute
     UNIFORM = auto()  # a value that a subgroup's threads agree on, in a form that lets the compiler know
 

@@ -58,7 +58,7 @@ def _spell(expr: Expr, args: list[str]) -> str:
             return f"&{expr.attr.name}[{listed}]"
         case Prim.CAST:
             return f"{expr.dtype}({listed})"
-        case Prim.EXTRACT | Prim.SHUFFLE | Prim.SWAP_THREADS:
+        case Prim.EXTRACT | Prim.SHUFFLE | Prim.SWAP_THREADS | Prim.PHILOX:
             return f"{expr.op}({listed}, {expr.attr})"
     return f"{expr.op}({listed})"
 

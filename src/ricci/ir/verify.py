@@ -4,13 +4,13 @@ from collections.abc import Iterable
 
 from ricci.errors import InternalError
 from ricci.ir import kernel, ops
-from ricci.ir.dtypes import BOOL, INDEX
+from ricci.ir.dtypes import BOOL, INDEX, INT64
 from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import COMPARISONS, TRANSCENDENTALS, Prim
 from ricci.ir.tensor import Program, Write
 
 _MOVES = {Prim.READ, Prim.LOAD, Prim.LOAD_RUN, Prim.ADDRESS, Prim.CHECK, Prim.NEGATIVE}
-_MOVES |= {Prim.CAST, Prim.BITCAST, Prim.NARROW_PAIR}
+_MOVES |= {Prim.CAST, Prim.BITCAST, Prim.NARROW_PAIR, Prim.PHILOX}
 
 
 def _expect(holds: bool, problem: str, subject: object) -> None:
@@ -24,6 +24,8 @@ def _verify_types(roots: Iterable[Expr]) -> None:
         if expr.op is Prim.READ:
             _expect(len(expr.args) == len(expr.attr.shape), "a read of the wrong rank", expr)
             _expect(all(arg.dtype is INDEX for arg in expr.args), "a subscript that is no index", expr)
+        if expr.op is Prim.PHILOX:
+            _expect([arg.dtype for arg in expr.args] == [INT64, INDEX], "no seed and position", expr)
         if expr.op in _MOVES or not expr.args:
             continue
         operands = expr.args[expr.op is Prim.WHERE :]

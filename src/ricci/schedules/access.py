@@ -14,6 +14,7 @@ FAR = 1e18  # the stride of an access that follows data
 _STEPS_SAMPLED = 8
 # A division branches, so it does not overlap with its neighbours.
 _INSTRUCTIONS = {Prim.DIV: 40, **dict.fromkeys(TRANSCENDENTALS, 10), Prim.ERF: 14, Prim.TANH: 18}
+_INSTRUCTIONS[Prim.PHILOX] = 20
 
 
 def length(*axes: Expr) -> int:

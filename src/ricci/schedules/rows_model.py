@@ -42,7 +42,7 @@ class RowsModel:
             self.streams.append(Stream(size, access.is_store, strides, size * min(access.points, whole)))
         inner = nest.columns or nest.rows
         varying = [e for e in walk(nest.exprs) if e.dtype.kind != "index" and not e.free.isdisjoint(inner)]
-        costs = {Prim.DIV: 6, Prim.LOAD: 0, **dict.fromkeys(TRANSCENDENTALS, 10)}
+        costs = {Prim.DIV: 6, Prim.LOAD: 0, Prim.PHILOX: 20, **dict.fromkeys(TRANSCENDENTALS, 10)}
         self.instructions = self.states + sum(costs.get(e.op, 1) for e in varying)
 
     def tiles(self, steps: Sequence[int]) -> tuple[int, int]:

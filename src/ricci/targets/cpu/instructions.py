@@ -3,7 +3,7 @@
 They are inline assembly: gcc and clang agree on it, and including immintrin.h would triple compile time.
 """
 
-from ricci.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, UINT16, DType
+from ricci.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, INT32, UINT16, UINT32, DType
 from ricci.ir.prims import Prim
 from ricci.targets.cpu.machine import AARCH64, X86, Architecture
 from ricci.targets.dialect import Instruction, call
@@ -46,8 +46,8 @@ def _x86(architecture: Architecture) -> Table:
     features, width = architecture.features, architecture.vector_bytes
     avx, kind = "avx" in features, "v" if width == 64 else "x"
 
-    def binary(op: Prim, dtype: DType, mnemonic: str) -> Instruction:
-        lanes = width // dtype.size
+    def binary(op: Prim, dtype: DType, mnemonic: str, size: int = width) -> Instruction:
+        lanes = size // dtype.size
         name, spelled = f"{op}_{vector_type(dtype, lanes)}", vector_type(dtype, lanes)
         in_place = helper(
             name, spelled, [spelled] * 2, f'__asm__("{mnemonic} %1, %0" : "+x"(a) : "x"(b)); return a;'
@@ -79,6 +79,8 @@ def _x86(architecture: Architecture) -> Table:
             table[Prim.FMA, dtype, dtype, lanes] = _accumulating(
                 f"fma_{spelled}", spelled, f"vfmadd231{suffix} %2, %1, %0", kind
             )
+    for size in {width, max(16, width // 2)}:  # beside float64, words fill half a register
+        binary(Prim.MULTIPLY_PAIRS, UINT32, "pmuludq", size)
     if "sse4.1" in features:
         binary(Prim.MAX, INT32, "pmaxsd")
         binary(Prim.MIN, INT32, "pminsd")

@@ -9,12 +9,13 @@ from ricci.targets.legalize.instructions import select_instructions
 from ricci.targets.legalize.lanes import contiguous_lanes
 from ricci.targets.legalize.naming import name_values
 from ricci.targets.legalize.normal_cdf import shorten_normal_cdf
+from ricci.targets.legalize.philox import expand_philox
 from ricci.targets.legalize.runs import merge_runs
 from ricci.targets.legalize.storage import bools_as_bytes
 
 
 def legalize(kernel: Kernel, dialect: Dialect) -> Kernel:
-    body = bools_as_bytes(kernel.body)
+    body = bools_as_bytes(expand_philox(kernel.body, dialect))
     body = contiguous_lanes(body) if dialect.has_vectors else merge_runs(body)
     body = machine_indices(body, dialect.cheap_int64)
     body = shorten_normal_cdf(body) if dialect.has_quick_exp2 else body
