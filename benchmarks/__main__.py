@@ -3,26 +3,13 @@
 import argparse
 import json
 import os
-import platform
-import re
 import sys
 import tempfile
 import traceback
 from pathlib import Path
 
+from benchmarks import keep_caches_in
 from benchmarks.publish import Row, Run, publish, speedup, tables
-
-
-def _machine(device: str) -> str:
-    import torch
-
-    if device == "cuda":
-        return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
-    cpuinfo = Path("/proc/cpuinfo")
-    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
-    vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
-    name = model[1] if model else platform.machine()
-    return f"{name} ({vectors}), {threads} threads, PyTorch {torch.__version__}"
 
 
 def _progress(row: Row) -> Row:
@@ -33,8 +20,7 @@ def _progress(row: Row) -> Row:
 
 
 def _run(options: argparse.Namespace, caches: str) -> Run:
-    for variable in ("RICCI_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH"):
-        os.environ[variable] = os.path.join(caches, variable)
+    keep_caches_in(caches)
     import torch
 
     from benchmarks import measure
@@ -53,7 +39,7 @@ def _run(options: argparse.Namespace, caches: str) -> Run:
         """So that the untuned time is untuned."""
         os.environ["RICCI_HOME"] = os.path.join(caches, *key)
 
-    run: Run = {"device": device, "machine": _machine(device), "seed": options.seed}
+    run: Run = {"device": device, "machine": measure.machine(device), "seed": options.seed}
     run |= {"operators": [], "extra": [], "failed": []}
     if any(map(is_wanted, operators(size))):
         measure.start_up(device, options.peers)

@@ -45,7 +45,7 @@ def _gemm_fp8(m: int, k: int, n: int) -> Extra:
     )
 
 
-def _dequantised(q: Tensor, s: Tensor) -> Tensor:
+def dequantised(q: Tensor, s: Tensor) -> Tensor:
     """[K, N] in float32, which holds it exactly."""
     shifts = torch.arange(0, 32, 4, device=q.device, dtype=torch.int32)[:, None]
     weights = ((q[:, None] >> shifts) & 15) - 8
@@ -54,7 +54,7 @@ def _dequantised(q: Tensor, s: Tensor) -> Tensor:
 
 def _gemm_int4(m: int, k: int, n: int) -> Extra:
     def prepare(x: Tensor, q: Tensor, s: Tensor) -> Calls:
-        w = _dequantised(q, s).to(x.dtype)
+        w = dequantised(q, s).to(x.dtype)
         return [partial(torch.matmul, x, layout) for layout in (w, w.T.contiguous().T)]
 
     return Extra(
@@ -66,7 +66,7 @@ def _gemm_int4(m: int, k: int, n: int) -> Extra:
             "q": Input("int32", (k // 8, n)),
             "s": Input("bfloat16", (k // 128, n), scale=0.01),
         },
-        lambda x, q, s: x.double() @ _dequantised(q, s).double(),
+        lambda x, q, s: x.double() @ dequantised(q, s).double(),
         peer="bfloat16 `x @ w`",
         prepare=prepare,
     )

@@ -2,12 +2,15 @@
 
 import json
 import math
+import platform
+import re
 import statistics
 import subprocess
 import sys
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -28,7 +31,17 @@ _ROUNDS = 7
 _SECONDS_A_TURN = {"cpu": 0.06, "cuda": 0.01}
 
 
-def _wait(device: str) -> None:
+def machine(device: str) -> str:
+    if device == "cuda":
+        return f"{torch.cuda.get_device_name()}, PyTorch {torch.__version__}"
+    cpuinfo = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else None
+    vectors, threads = torch.backends.cpu.get_cpu_capability(), torch.get_num_threads()
+    name = model[1] if model else platform.machine()
+    return f"{name} ({vectors}), {threads} threads, PyTorch {torch.__version__}"
+
+
+def wait(device: str) -> None:
     if device == "cuda":
         torch.cuda.synchronize()
 
@@ -94,11 +107,11 @@ def measure(operator: Operator, device: str, peers: list[str], trials: int) -> d
     makers |= {peer: partial(PEERS[peer], operator.torch_fn) for peer in peers}
     calls, first = {}, {}
     for side, make in makers.items():
-        _wait(device)
+        wait(device)
         start = time.perf_counter()
         calls[side] = partial(make(), *inputs)
         calls[side]()
-        _wait(device)
+        wait(device)
         first[side] = time.perf_counter() - start
     error, tuning = error_share(operator, inputs, calls["ricci"]()), None
     if trials:
@@ -171,6 +184,6 @@ def call_costs(device: str) -> dict[str, float]:
             start = time.perf_counter()
             for _ in range(500):
                 call(a, b)
-            _wait(device)
+            wait(device)
             times[side].append((time.perf_counter() - start) / 500)
     return {side: statistics.median(samples) for side, samples in times.items()}

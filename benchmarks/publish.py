@@ -21,11 +21,11 @@ def speedup(row: Row, tuned: bool = True) -> float:
     return min(times.values()) / (own if tuned and own else untuned)
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"
 
 
-def _table(header: list[str], rows: list[list[str]]) -> list[str]:
+def table(header: list[str], rows: list[list[str]]) -> list[str]:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return ["| " + " | ".join(row) + " |" for row in (header, rule, *rows)]
 
@@ -52,7 +52,7 @@ def _means(run: Run) -> list[str]:
         for name, belongs in _GROUPS.items()
         if any(map(belongs, run["operators"]))
     ]
-    return _table(["Geometric mean", *(title for title, _, _ in columns)], rows)
+    return table(["Geometric mean", *(title for title, _, _ in columns)], rows)
 
 
 def _costs(run: Run) -> list[str]:
@@ -82,12 +82,12 @@ def _operators(run: Run) -> list[str]:
     ratios = {"untuned": (rows, False)} | ({"tuned": (rows, True)} if "tuned" in sides else {})
     ratios |= {"other sizes": (run["drawn"], True)} if "drawn" in run else {}
     lines = [
-        [row["name"], *(_figure(row["times"][side] * scale) for side in sides)]
+        [row["name"], *(figure(row["times"][side] * scale) for side in sides)]
         + [_verdict(of[i], tuned) for of, tuned in ratios.values()]
         for i, row in enumerate(rows)
     ]
     header = ["Operator", *(f"{side}, {unit}" for side in sides), *ratios]
-    return _table(header, lines)
+    return table(header, lines)
 
 
 def _extras(run: Run) -> list[str]:
@@ -97,13 +97,13 @@ def _extras(run: Run) -> list[str]:
     memories = {"ricci": "peak, MB", "arena": "arena, MB", "peer": "peer's peak, MB"}
     memories = {key: title for key, title in memories.items() if any(key in row["memory"] for row in rows)}
     lines = [
-        [row["name"], row["peer"], *(_figure(row["times"][side] * scale) for side in sides)]
+        [row["name"], row["peer"], *(figure(row["times"][side] * scale) for side in sides)]
         + [_verdict(row, tuned) for tuned in ratios.values()]
-        + [_figure(row["memory"][key] / 1e6) if key in row["memory"] else "" for key in memories]
+        + [figure(row["memory"][key] / 1e6) if key in row["memory"] else "" for key in memories]
         for row in rows
     ]
     header = ["Extra operator", "peer", *(f"{side}, {unit}" for side in sides), *ratios, *memories.values()]
-    return _table(header, lines)
+    return table(header, lines)
 
 
 def tables(run: Run) -> str:
@@ -117,8 +117,8 @@ def _chart(run: Run, path: Path) -> None:
 
     rows = (run["operators"] + run.get("extra", []))[::-1]
     ratios = list(map(speedup, rows))
-    figure = Figure(figsize=(7, 0.8 + 0.22 * len(rows)), layout="constrained")
-    axes = figure.subplots()
+    chart = Figure(figsize=(7, 0.8 + 0.22 * len(rows)), layout="constrained")
+    axes = chart.subplots()
     colours = [_COLOURS[row["family"]] for row in rows]
     axes.barh([row["name"] for row in rows], [ratio - 1 for ratio in ratios], left=1, color=colours)
     for place, ratio in enumerate(ratios):
@@ -131,13 +131,18 @@ def _chart(run: Run, path: Path) -> None:
     axes.margins(y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ricci"}):
-        figure.savefig(path, metadata={"Date": None})
+        chart.savefig(path, metadata={"Date": None})
+
+
+def replace_section(page: str, name: str, text: str) -> None:
+    """Replaces what stands between the page's markers of this name."""
+    section = f"<!-- {name} -->\n{text}\n<!-- /{name} -->"
+    pattern = re.compile(f"<!-- {name} -->.*<!-- /{name} -->", re.DOTALL)
+    (DOCS / page).write_text(pattern.sub(lambda _: section, (DOCS / page).read_text()))
 
 
 def publish(run: Run, name: str | None = None) -> None:
-    """Replaces what stands between the page's markers of this name, by default the device's."""
-    name, page = name or run["device"], DOCS / "performance.md"
+    """By default, the section is named for the device."""
+    name = name or run["device"]
     _chart(run, DOCS / f"speed-{name}.svg")
-    section = f"<!-- {name} -->\n{tables(run)}\n\n![Speed-ups](speed-{name}.svg)\n<!-- /{name} -->"
-    pattern = re.compile(f"<!-- {name} -->.*<!-- /{name} -->", re.DOTALL)
-    page.write_text(pattern.sub(lambda _: section, page.read_text()))
+    replace_section("performance.md", name, f"{tables(run)}\n\n![Speed-ups](speed-{name}.svg)")

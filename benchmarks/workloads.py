@@ -3,10 +3,9 @@
 `workload("gpt2_prefill", "tiny", "cpu", torch.compile).step()` runs one. Equal arguments give equal weights.
 """
 
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -32,6 +31,20 @@ class Workload:
     def compile(self, compile: Compile) -> None:
         self.compiled = compile(self.function)
 
+    def state(self) -> list[Tensor]:
+        """What the compiled function writes in place."""
+        return []
+
+    @torch.no_grad()
+    def restart(self, fresh: Self) -> None:
+        """Becomes equal to a workload that has made no step, while every tensor keeps its address."""
+        for own, given in zip(self.state(), fresh.state(), strict=True):
+            own.copy_(given)
+
+    def to_float64(self) -> None:
+        self.model.double()
+        self.inputs = tuple(x.double() if _is_float(x) else x for x in self.inputs)
+
     def step(self) -> Tensor:
         with torch.no_grad():
             return self.compiled(*self.inputs)
@@ -44,6 +57,13 @@ class Training(Workload):
         super().compile(compile)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
 
+    def state(self) -> list[Tensor]:
+        return list(self.model.buffers())
+
+    def restart(self, fresh: Self) -> None:
+        self.model.load_state_dict(fresh.model.state_dict())
+        self.optimizer.state.clear()
+
     def step(self) -> Tensor:
         self.optimizer.zero_grad()
         loss = self.compiled(*self.inputs)
@@ -55,15 +75,35 @@ class Training(Workload):
 class Decoding(Workload):
     """Each step adds a token to the cache, which is wound back whenever it is full."""
 
-    def compile(self, compile: Compile) -> None:
-        super().compile(compile)
-        self.positions = itertools.cycle(range(_FIRST_POSITION, CACHE_LENGTH))
+    position = CACHE_LENGTH
+
+    @property
+    def layers(self) -> list[transformers.StaticLayer]:
+        return self.inputs[1].layers
+
+    def state(self) -> list[Tensor]:
+        return [x for layer in self.layers for x in (layer.keys, layer.values, layer.cumulative_length)]
+
+    def restart(self, fresh: Self) -> None:
+        super().restart(fresh)
+        self.position = fresh.position
+
+    def to_float64(self) -> None:
+        super().to_float64()
+        for layer in self.layers:
+            layer.keys, layer.values = layer.keys.double(), layer.values.double()
 
     def step(self) -> Tensor:
-        if next(self.positions) == _FIRST_POSITION:
-            for layer in self.inputs[1].layers:
+        if self.position == CACHE_LENGTH:
+            self.position = _FIRST_POSITION
+            for layer in self.layers:
                 layer.cumulative_length.fill_(_FIRST_POSITION)
+        self.position += 1
         return super().step()
+
+
+def _is_float(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point()
 
 
 def _pick(size: str, cuda: Any, cpu: Any, tiny: Any) -> Any:
