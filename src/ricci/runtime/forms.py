@@ -72,7 +72,7 @@ class _Numbering:
 
     def _node(self, expr: Expr) -> Expr:
         """Only a key, so nothing is simplified. But names decide the order of terms and of factors."""
-        if not expr.args:
+        if not expr.args and expr.op is not Prim.READ:
             return expr
         args, attr = [self.exprs[arg] for arg in expr.args], expr.attr
         match expr.op:
