@@ -4,9 +4,15 @@ import sys
 from contextlib import suppress
 from random import Random
 
+import numpy as np
+
 from ricci import targets
 from ricci.errors import LimitError
+from ricci.ir import monoids, ops
+from ricci.ir.dtypes import INT32
+from ricci.ir.tensor import Program, Scan, tensor_over
 from ricci.targets.opencl.dialect import OpenCL
+from tests.support.direct import run_program
 from tests.support.parameters import choosing, random_mix
 from tests.support.samples import SAMPLES
 
@@ -22,6 +28,15 @@ def main(mode: str) -> None:
         sample.check("opencl")
         with choosing(random_mix(Random(name))), suppress(LimitError):
             sample.check("opencl")
+    _scan()
+
+
+def _scan() -> None:
+    """Several batches, which use the same shared memory, and a ragged one."""
+    axis, values = ops.axis("T", ops.const(4501)), np.arange(4501, dtype=np.int32)
+    x, y = (tensor_over(name, INT32, [axis]) for name in "xy")
+    program = Program((x,), (Scan((y,), (axis,), (x.read([axis]),), axis, monoids.SUM),), (y,))
+    np.testing.assert_array_equal(run_program(program, "opencl", [values])[0], values.cumsum())
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from ricci.ir import meaning, monoids, ops
 from ricci.ir.expr import Expr, walk
 from ricci.ir.faults import failures
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write
+from ricci.ir.tensor import Map, Program, Reduce, Scan, Statement, Tensor, Write
 
 Array = NDArray[Any]
 Bindings = Mapping[Expr | Tensor, Any]  # the values of symbols, and the arrays of tensors
@@ -81,6 +81,8 @@ class _Run:
                     return [self.map()]
                 case Reduce() as statement:
                     return self.reduce(statement)
+                case Scan() as statement:
+                    return self.scan(statement)
                 case Write() as statement:
                     return [self.write(statement)]
 
@@ -121,6 +123,25 @@ class _Run:
                 part[box[:rank]] = value
         return [part.astype(dtype.numpy) for part, dtype in zip(state, dtypes)]
 
+    def scan(self, statement: Scan) -> list[Array]:
+        dtypes, along = [result.dtype for result in statement.results], statement.axes.index(statement.along)
+        # Each row gets one more term in front: its start.
+        shape = [extent + (d == along) for d, extent in enumerate(self.extents)]
+        terms = [
+            np.full(shape, unit.attr, np.float64 if unit.dtype.is_float else unit.dtype.numpy)
+            for unit in statement.monoid.identity(dtypes)
+        ]
+        first, later = ((slice(None),) * along + (part,) for part in (slice(1), slice(1, None)))
+        for box, values in self.blocks():
+            for term, value in zip(terms, values):
+                term[later][box] = value
+            for term, value in zip(terms, values[len(terms) :]):
+                term[first][(*box[:along], slice(1), *box[along + 1 :])] = value[first]
+        scanned = _scan_first_axis(statement.monoid, [np.moveaxis(term, along, 0) for term in terms])
+        return [
+            np.moveaxis(part[1:], 0, along).astype(t.numpy, order="C") for part, t in zip(scanned, dtypes)
+        ]
+
     def write(self, statement: Write) -> Array:
         target: Array = self.bindings[statement.target]
         wide = statement.monoid and statement.target.dtype.is_float
@@ -148,3 +169,15 @@ def _reduce_last_axis(monoid: monoids.Monoid, terms: list[Array]) -> list[Array]
     peak = exponents.max(-1)
     powers = np.exp(exponents - np.where(peak == -np.inf, 0, peak)[..., None])
     return [peak, *((weight * powers).sum(-1) for weight in weights)]
+
+
+def _scan_first_axis(monoid: monoids.Monoid, terms: list[Array]) -> list[Array]:
+    if isinstance(monoid, monoids.Plain):
+        return [_UFUNCS[monoid.op].accumulate(terms[0], dtype=terms[0].dtype)]
+    for reach in (1 << bit for bit in range((len(terms[0]) - 1).bit_length())):
+        pairs = [np.stack([term[:-reach], term[reach:]], -1) for term in terms]
+        if isinstance(monoid, monoids.Select):  # positions, not the order of the terms, decide between equals
+            pairs = [np.take_along_axis(pair, pairs[1].argsort(-1), -1) for pair in pairs]
+        for term, merged in zip(terms, _reduce_last_axis(monoid, pairs)):
+            term[reach:] = merged
+    return terms

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ricci.ir import kernel, ops
 from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import SYMBOLS, Prim
-from ricci.ir.tensor import Program, Reduce, Statement, Tensor, Write
+from ricci.ir.tensor import Program, Reduce, Scan, Statement, Tensor, Write
 
 _INFIX = {
     **{Prim.ADD: "+", Prim.SUB: "-", Prim.MUL: "*", Prim.PRODUCT: "*", Prim.DIV: "/"},
@@ -82,6 +82,9 @@ def show_statement(statement: Statement) -> str:
     right, assignment = show(*statement.values), "="
     if isinstance(statement, Reduce):
         assignment = f"{statement.monoid.name}=!"
+    elif isinstance(statement, Scan):
+        assignment = f"{statement.monoid.name}=!"
+        right += f" scan {statement.along}" + (f" from {show(*statement.start)}" if statement.start else "")
     elif isinstance(statement, Write):
         assignment = f"{statement.monoid.name if statement.monoid else ''}=."
         right += "" if statement.guard is ops.TRUE else f" if {statement.guard}"

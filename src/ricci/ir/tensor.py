@@ -128,6 +128,22 @@ class Reduce(_Statement):
 
 
 @dataclass(frozen=True)
+class Scan(_Statement):
+    """results[axes] = the monoid's combination of `values` along one of the axes, up to and with here"""
+
+    along: Expr
+    monoid: Monoid
+    start: tuple[Expr, ...] = ()  # the state before the first term, if that is not the identity
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.values + self.start
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Self:
+        return replace(super().mapped(change), along=change(self.along), start=tuple(map(change, self.start)))
+
+
+@dataclass(frozen=True)
 class Write(_Statement):
     """The tensor that it replaces, with `value` put or combined at `indices` where `guard` holds."""
 
@@ -159,7 +175,7 @@ class Write(_Statement):
         )
 
 
-Statement: TypeAlias = Map | Reduce | Write
+Statement: TypeAlias = Map | Reduce | Scan | Write
 
 
 def inputs_of(statements: Sequence[Statement]) -> set[Tensor]:

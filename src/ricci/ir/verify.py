@@ -7,7 +7,7 @@ from ricci.ir import kernel, ops
 from ricci.ir.dtypes import BOOL, INDEX, INT64
 from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import COMPARISONS, TRANSCENDENTALS, Prim
-from ricci.ir.tensor import Program, Write
+from ricci.ir.tensor import Program, Scan, Write
 
 _MOVES = {Prim.READ, Prim.LOAD, Prim.LOAD_RUN, Prim.ADDRESS, Prim.CHECK, Prim.NEGATIVE}
 _MOVES |= {Prim.CAST, Prim.BITCAST, Prim.NARROW_PAIR, Prim.PHILOX}
@@ -51,6 +51,8 @@ def verify_program(program: Program) -> None:
         )
         _expect(live.isdisjoint(statement.results), "a tensor is defined twice", name)
         _expect(len(statement.results) == len(statement.values), "results and values differ in number", name)
+        if isinstance(statement, Scan):
+            _verify_scan(statement, name)
         for result, value in zip(statement.results, statement.values):
             if isinstance(statement, Write):
                 _expect(value.dtype.computed is result.dtype.computed, "a write of the wrong type", name)
@@ -60,6 +62,14 @@ def verify_program(program: Program) -> None:
                 _expect(result.shape == tuple(map(ops.extent, statement.axes)), "a wrong shape", name)
         live.update(statement.results)
     _expect(live.issuperset(program.outputs), "an undefined output", [t.name for t in program.outputs])
+
+
+def _verify_scan(scan: Scan, name: str) -> None:
+    _expect(scan.along in scan.axes, "a scan along none of its axes", name)
+    if scan.start:
+        types = [[part.dtype for part in state] for state in (scan.start, scan.values)]
+        _expect(types[0] == types[1], "a start of the wrong type", name)
+        _expect(all(scan.along not in part.free for part in scan.start), "a start that moves along", name)
 
 
 def verify_kernel(checked: kernel.Kernel) -> None:

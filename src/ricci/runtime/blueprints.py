@@ -19,7 +19,8 @@ from ricci.runtime.tracing import trace
 from ricci.schedules.nest import FAULT, lower
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import Entry, Target
-from ricci.transforms.fusion import Group, split
+from ricci.transforms.fusion import Group
+from ricci.transforms.shares import Split, split
 
 _REMEMBERED = 1024  # several times the distinct kernels of a large model's training step
 
@@ -41,13 +42,12 @@ class Blueprint:
     blocks: Expr
     numbers: tuple[Expr, ...]
     views: tuple[tuple[int, View], ...]
-    # For each buffer: its place among the form's tensors, then the kernel's results. None is the fault word.
+    # For each buffer: its place among the form's tensors, then its split's results. None is the fault word.
     places: tuple[int | None, ...]
     provenance: Provenance  # in the draft's names
 
-    def tensors(self, form: Form, group: Group) -> list[Tensor | None]:
-        """`group` is the form's own, or the first step of its split."""
-        listed = [*form.tensors, *group.results]
+    def tensors(self, form: Form, steps: Split) -> list[Tensor | None]:
+        listed = [*form.tensors, *steps.results]
         return [None if place is None else listed[place] for place in self.places]
 
 
@@ -62,18 +62,17 @@ def _schedule(form: Form, group: Group, stored: Set[Tensor], target: Target) -> 
 
 @lru_cache(_REMEMBERED)
 def blueprint_of(draft: Draft, parameters: Parameters) -> Blueprint:
-    """Where the parameters split the reduction, that of the first step."""
+    """Where the parameters split the group, that of the step whose blocks take shares."""
     form, schedule = draft.form, draft.schedule
-    group, stored = form.group, form.stored
+    steps = split(form.group, parameters.shares)
+    group, stored = steps.group, form.stored | inputs_of(steps.rest)
     if parameters.shares > 1:
-        group, rest = split(group, parameters.shares)
-        stored = stored | inputs_of(rest)
         schedule = _schedule(form, group, stored, draft.target)
         if schedule.nest.axes != draft.schedule.nest.axes:  # without the later statements, more may merge
             parameters = replace(schedule.default(), shares=parameters.shares)
     built = schedule.build(parameters)
     kernel = schedules.finish(schedule.nest, built)
-    listed = [*form.tensors, *group.results]
+    listed = [*form.tensors, *steps.results]
     provenance = Provenance(
         statements=(),
         schedule=schedule.name,

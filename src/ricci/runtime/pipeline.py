@@ -22,7 +22,8 @@ from ricci.runtime.tracing import is_tracing, trace
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import Device, Entry, Target
 from ricci.transforms.column_sums import absorb_column_sums
-from ricci.transforms.fusion import Group, fuse, split
+from ricci.transforms.fusion import Group, fuse
+from ricci.transforms.shares import split
 from ricci.tuning import records
 
 Plan = tuple[Parameters, ...]  # for each site: each fused group, in order
@@ -133,7 +134,10 @@ class _Scheduler:
             self.chosen[draft] = choose_parameters(draft.schedule, self.target)
         parameters = planned or self.chosen[draft]
         blueprint = blueprint_of(draft, parameters)
-        group, rest = split(group, parameters.shares) if parameters.shares > 1 else (group, [])
+        steps = split(group, parameters.shares)
+        for earlier in steps.earlier:
+            yield from self.kernels(earlier, set(earlier.results), site)
+        group = steps.group
         reduced = (axis for s in group.statements if isinstance(s, Reduce) for axis in s.reduced)
         provenance = replace(
             blueprint.provenance,
@@ -142,8 +146,8 @@ class _Scheduler:
             missed=tuple(form.reworded(remark, draft.form) for remark in blueprint.provenance.missed),
             site=site,
         )
-        yield Scheduled(blueprint, blueprint.tensors(form, group), provenance)
-        if rest:
-            groups, stored = self.groups(rest, form.stored)
+        yield Scheduled(blueprint, blueprint.tensors(form, steps), provenance)
+        if steps.rest:
+            groups, stored = self.groups(steps.rest, form.stored)
             for later in groups:
                 yield from self.kernels(later, stored, site)

@@ -14,6 +14,8 @@ from ricci.schedules.nest import AFTER_ALL_ROWS, FAULT, Nest
 from ricci.schedules.rows_and_columns import RowsAndColumns
 from ricci.schedules.rows_threads import ThreadRows
 from ricci.schedules.rows_vectors import VectorRows
+from ricci.schedules.scan_threads import ThreadScan
+from ricci.schedules.scan_vectors import VectorScan
 from ricci.schedules.scatter import ThreadScatter, VectorScatter
 from ricci.schedules.schedule import Schedule
 from ricci.schedules.streaming_threads import ThreadStreaming
@@ -33,6 +35,8 @@ def schedule_for(nest: Nest, device: Capabilities) -> Schedule[Any]:
         return (VectorContraction if device.vector_bytes else ThreadContraction)(nest, device)
     if any(fold.level == AFTER_ALL_ROWS - 1 for fold in nest.folds):
         return RowsAndColumns(nest, device)
+    if nest.scans:
+        return (VectorScan if device.vector_bytes else ThreadScan)(nest, device)
     if nest.scatters:
         return (VectorScatter if device.vector_bytes else ThreadScatter)(nest, device)
     return (VectorRows if device.vector_bytes else ThreadRows)(nest, device)

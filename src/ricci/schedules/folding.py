@@ -66,8 +66,12 @@ def _merged(b: Builder, monoid: Monoid, state: State, other: Iterable[Expr]) -> 
     return tuple(map(b.let, monoid.combine(state, tuple(map(b.let, other)))))
 
 
+def in_all_lanes(b: Builder, state: State, lanes: int) -> State:
+    return tuple(b.let(p if p.lanes > 1 else node(Prim.SPLAT, p.dtype, (p,), None, lanes)) for p in state)
+
+
 def across_lanes(b: Builder, monoid: Monoid, state: State, lanes: int) -> State:
-    state = tuple(b.let(p if p.lanes > 1 else node(Prim.SPLAT, p.dtype, (p,), None, lanes)) for p in state)
+    state = in_all_lanes(b, state, lanes)
     for bit in reversed(range(lanes.bit_length() - 1)):
         order = tuple(lane ^ 1 << bit for lane in range(lanes))
         state = _merged(b, monoid, state, [node(Prim.SHUFFLE, p.dtype, (p, p), order) for p in state])

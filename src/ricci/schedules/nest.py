@@ -19,7 +19,7 @@ from ricci.ir.kernel import Buffer
 from ricci.ir.monoids import EXP_SUM, SUM, Monoid, Plain, State
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
-from ricci.ir.tensor import Fault, Reduce, Statement, Tensor, Write
+from ricci.ir.tensor import Fault, Reduce, Scan, Statement, Tensor, Write
 from ricci.schedules.access import Access
 from ricci.transforms.fusion import Group
 from ricci.transforms.sides import Sides
@@ -36,13 +36,15 @@ class Fold:
     level: int  # how many folds must finish, one after another, before it can start
     precision: DType | None = None  # these two as in `Reduce`
     live: Expr = ops.TRUE
+    start: State = ()  # as in `Scan`
 
     @property
     def identity(self) -> State:
         return self.monoid.identity([term.dtype for term in self.terms])
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Fold:
-        return replace(self, terms=tuple(map(change, self.terms)), live=change(self.live))
+        terms, start = tuple(map(change, self.terms)), tuple(map(change, self.start))
+        return replace(self, terms=terms, live=change(self.live), start=start)
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,7 @@ class Nest:
     share: Expr | None
     scatters: bool  # whether its columns are axes along which stores may collide
     width: tuple[Expr, ...] = ()  # if it is a stream: the further axes of its second products
+    scans: bool = False  # whether its fold's state stands for the result so far, at each column
 
     @property
     def axes(self) -> tuple[Expr, ...]:
@@ -83,7 +86,7 @@ class Nest:
     def exprs(self) -> list[Expr]:
         stored = [expr for put in self.puts for expr in (put.offset, put.value, put.mask)]
         hints = [fold.live for fold in self.folds if fold.live is not ops.TRUE]
-        return stored + [term for fold in self.folds for term in fold.terms] + hints
+        return stored + [term for fold in self.folds for term in fold.terms + fold.start] + hints
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
         folds, puts = (fold.mapped(change) for fold in self.folds), (put.mapped(change) for put in self.puts)
@@ -107,7 +110,9 @@ def lower(group: Group, stored: Container[Tensor], facts: Sequence[Expr], faults
         rows, columns = tuple(axis for axis in rows if axis not in first.colliding), first.colliding
     tensors = {buffer: tensor for tensor, buffer in lowering.buffers.items()}
     folds, puts = tuple(lowering.folds), tuple(lowering.puts)
-    nest = Nest(rows, columns, folds, puts, tensors, group.sides, group.share, scatters, group.width)
+    nest = Nest(
+        rows, columns, folds, puts, tensors, group.sides, group.share, scatters, group.width, group.scans
+    )
     if group.stream and (grouped := group.stream.grouped):
         nest = _with_members_left(nest, *grouped)
     return _merge_axes(_order_axes(nest))
@@ -141,7 +146,7 @@ class _Lowering:
     def _is_repeated(self, dividend: Expr, divisor: Expr) -> bool:
         """A divisor made of a row's sums, or its length. A maximum over itself must stay exactly 1."""
         columns = self.group.columns
-        if dividend.free.isdisjoint(columns) or not divisor.free.isdisjoint(columns):
+        if self.group.scans or dividend.free.isdisjoint(columns) or not divisor.free.isdisjoint(columns):
             return False
         lengths = [ops.cast(ops.extent(axis), divisor.dtype) for axis in columns]
         sums = [fold.state[-1] for fold in self.folds if fold.monoid in (SUM, EXP_SUM)]
@@ -180,10 +185,14 @@ class _Lowering:
             mask = self.lowered(statement.guard) & inside
             self.puts.append(Put(buffer, offset, values[0], mask, 0, True, statement.monoid))
             return
+        state = tuple(
+            ops.symbol(Prim.VALUE, f"s{len(self.folds)}.{i}", v.dtype) for i, v in enumerate(values)
+        )
+        if isinstance(statement, Scan):
+            start = tuple(map(self.lowered, statement.start))
+            self.folds.append(Fold(statement.monoid, values, state, level, start=start))
+            values = state
         if isinstance(statement, Reduce):
-            state = tuple(
-                ops.symbol(Prim.VALUE, f"s{len(self.folds)}.{i}", v.dtype) for i, v in enumerate(values)
-            )
             live = self.lowered(statement.live)
             if self.group.sums_columns and self.group.runs_down(statement):
                 level = AFTER_ALL_ROWS - 1

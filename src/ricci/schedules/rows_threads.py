@@ -222,7 +222,7 @@ class ThreadRows(Schedule[ThreadParameters]):
         return (max(computing, moving) + 0.15 * min(computing, moving)) * tail + 4000 * (1 + (shares > 1))
 
     def build(self, parameters: ThreadParameters) -> Builder:
-        return rows.build_rows(self.nest, _ThreadMapping(self.nest, self.device, parameters, self.along()))
+        return rows.build_rows(self.nest, ThreadMapping(self.nest, self.device, parameters, self.along()))
 
     def missed(self, parameters: ThreadParameters) -> list[str]:
         along = self.along()
@@ -234,7 +234,7 @@ class ThreadRows(Schedule[ThreadParameters]):
         ]
 
 
-class _ThreadMapping(rows.RowMapping):
+class ThreadMapping(rows.RowMapping):
     def __init__(
         self, nest: Nest, device: Capabilities, parameters: ThreadParameters, along: Expr | None
     ) -> None:

@@ -136,7 +136,7 @@ class VectorRows(Schedule[VectorParameters]):
         return (max(computing, moving) + 0.3 * min(computing, moving) + 40 * tasks) * balance + waking
 
     def build(self, parameters: VectorParameters) -> Builder:
-        nest, mapping = self.nest, _VectorMapping(self.nest, self.device, parameters)
+        nest, mapping = self.nest, VectorMapping(self.nest, self.device, parameters)
         one_row = all(mapping.tile[axis] == 1 for axis in nest.rows) and mapping.along not in nest.rows
         if one_row and len(nest.columns) == 1 and nest.columns[0].high < self.device.resident_row:
             nest = _keep_costly_values(nest, mapping.b)
@@ -165,7 +165,7 @@ def _keep_costly_values(nest: Nest, b: Builder) -> Nest:
     return nest
 
 
-class _VectorMapping(rows.RowMapping):
+class VectorMapping(rows.RowMapping):
     def __init__(self, nest: Nest, device: Capabilities, parameters: VectorParameters) -> None:
         self.nest, self.ahead = nest, parameters.ahead
         self.along = nest.axes[parameters.along] if parameters.along >= 0 else None

@@ -13,7 +13,7 @@ from ricci.schedules.nest import Nest
 
 @dataclass(frozen=True)
 class Parameters:
-    shares: int  # above 1, the reduction is split between blocks, and another kernel merges their results
+    shares: int  # above 1, each row is split between blocks, and further kernels join their results
 
     def __str__(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in vars(self).items())

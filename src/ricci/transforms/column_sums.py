@@ -46,7 +46,7 @@ def _only_sums(group: Group) -> bool:
 def _can_keep_sums(group: Group, longest_row: int) -> bool:
     columns = volume(group.columns)
     is_wide = columns.high <= longest_row and ops.hint(columns) >= _SHORTEST_ROW
-    return is_wide and not group.sides and ops.hint(volume(group.rows)) >= _FEWEST_ROWS
+    return is_wide and not (group.sides or group.scans) and ops.hint(volume(group.rows)) >= _FEWEST_ROWS
 
 
 def _renaming(rows: Group, sums: Group) -> dict[Expr, Expr] | None:

@@ -3,17 +3,16 @@
 A group runs over rows, and within each row over columns, which its reductions reduce. A statement
 joins a group if it runs over those same axes and reads the group's results only at its own point.
 A stream starts as a group of all its reductions, and only maps of their results join it.
+A scan starts a group too, whose one column is the axis that it runs along.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import count
 
 from ricci.ir import ops
 from ricci.ir.expr import Expr, Rewriter, walk
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Reduce, Statement, Tensor, Write
-from ricci.transforms.partial_results import in_two_steps
+from ricci.ir.tensor import Map, Reduce, Scan, Statement, Tensor, Write
 from ricci.transforms.sides import Sides, find_sides
 from ricci.transforms.streams import Readers, Stream, find_streams, proper
 
@@ -21,7 +20,7 @@ _LARGEST_GROUP = 600  # nodes
 _MOST_STATEMENTS = 16
 _MOST_CONTRACTIONS = 3  # each needs its own tile of registers
 _GROUPS_TRIED = 8
-_SHARE = "share"  # no user's axis has a small letter first
+SHARE = "share"  # no user's axis has a small letter first
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,10 @@ class Group:
         if self.sums_columns:
             return self.runs_down(statement)
         return self.folds_right != (set(statement.reduced) == set(self.columns))
+
+    @property
+    def scans(self) -> bool:
+        return isinstance(self.statements[0], Scan)
 
     @property
     def width(self) -> tuple[Expr, ...]:
@@ -79,39 +82,17 @@ def fuse(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -
     return groups
 
 
-def split(group: Group, shares: int) -> tuple[Group, list[Statement]]:
-    """A group that makes partial results of its outermost reductions, and the statements that remain."""
-    # A merge may be split in its turn, and its axis of shares must stay apart from the new one.
-    taken = {axis.attr.name for statement in group.statements for axis in statement.domain}
-    share = ops.axis(
-        next(name for i in count() if (name := _SHARE + "'" * i) not in taken), ops.const(shares)
-    )
-    first: list[Statement] = []
-    merges: list[Statement] = []
-    rest: list[Statement] = []
-    pending: set[Tensor] = set()
-    for statement in group.statements:
-        if not pending.isdisjoint(statement.sources):
-            rest.append(statement)
-        elif isinstance(statement, Reduce) and group.is_outermost(statement):
-            partial, merge = in_two_steps(statement, (share,))
-            first.append(partial)
-            merges.append(merge)
-        else:
-            first.append(statement)
-            continue
-        pending.update(statement.results)
-    return replace(group, statements=tuple(first), share=share), merges + rest
-
-
 def _alone(statement: Statement) -> Group:
     if isinstance(statement, Reduce):
         return Group((statement,), proper(statement.axes), statement.reduced, find_sides(statement))
+    if isinstance(statement, Scan):
+        rows = tuple(axis for axis in proper(statement.axes) if axis is not statement.along)
+        return Group((statement,), rows, (statement.along,))
     return Group((statement,), proper(statement.axes))
 
 
 def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor]) -> Group | None:
-    if isinstance(statement, Write) or len(group.statements) >= _MOST_STATEMENTS:
+    if isinstance(statement, Scan | Write) or len(group.statements) >= _MOST_STATEMENTS:
         return None
     renaming = _renaming(group, statement)
     if renaming is None:
@@ -125,6 +106,8 @@ def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor
     if sum(1 for _ in walk(value for member in grown.statements for value in member.values)) > _LARGEST_GROUP:
         return None
     axes, rows, columns = set(proper(renamed.axes)), set(group.rows), set(group.columns)
+    if group.scans:
+        return grown if isinstance(renamed, Map) and axes == rows | columns else None
     if isinstance(renamed, Map):
         if group.sides:
             remaining = rows - group.sides.right if group.folds_right else rows
@@ -160,7 +143,7 @@ def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor
 
 def _related(group: Group, statement: Statement, readers: Readers) -> bool:
     """Whether two independent parts gain from one kernel: they read the same data, or feed the same map."""
-    if isinstance(statement, Reduce) and statement.reduced[0].attr.name.startswith(_SHARE):
+    if isinstance(statement, Reduce) and statement.reduced[0].attr.name.startswith(SHARE):
         return True  # merges of shares are so small that their launches are the cost
     inner = group.columns or group.rows
     shared = {read for member in group.statements for read in member.reads}.intersection(statement.reads)

@@ -11,7 +11,7 @@ from ricci.ir.faults import without_checks
 from ricci.ir.monoids import Monoid
 from ricci.ir.prims import Prim
 from ricci.ir.prover import conjuncts, proves
-from ricci.ir.tensor import Map, Reduce, Statement, Tensor, Write, own_indices, position, tensor_over
+from ricci.ir.tensor import Map, Reduce, Scan, Statement, Tensor, Write, own_indices, position, tensor_over
 from ricci.transforms.factors import Factors
 from ricci.transforms.gradient.derivatives import Adjoint, backpropagate, total
 from ricci.transforms.gradient.preimage import preimage
@@ -117,6 +117,7 @@ class Reverse:
         return value
 
     def _differentiate(self, statement: Statement, part: int, upstream: Expr) -> None:
+        assert not isinstance(statement, Scan), "the notation has no scans"
         term, g = statement.values[part], Adjoint(upstream.dtype, (upstream,))
         if isinstance(statement, Write):
             self._write(statement, upstream)

@@ -10,7 +10,7 @@ from fractions import Fraction
 from ricci.ir import monoids
 from ricci.ir.expr import Expr, substitute, walk
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor
+from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _of_statement(
             return None
     change = known[statement.values[0]]
     if all(known[expr] == _NONE for expr in statement.exprs):
-        return _NONE if isinstance(statement, Map | Reduce) or statement.target not in changes else None
+        return None if isinstance(statement, Write) and statement.target in changes else _NONE
     if isinstance(statement, Map):
         return change
     if not isinstance(statement, Reduce) or any(
