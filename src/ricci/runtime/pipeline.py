@@ -130,9 +130,9 @@ class _Scheduler:
     ) -> Iterator[Scheduled]:
         form = self.form(group, stored)
         draft = draft_of(form, self.target)
-        if not planned and draft not in self.chosen:
-            self.chosen[draft] = choose_parameters(draft.schedule, self.target)
-        parameters = planned or self.chosen[draft]
+        parameters = planned or self.chosen.get(draft) or choose_parameters(draft.schedule, self.target)
+        if not planned and parameters.shares == 1:  # a merge may have the form of what it merges
+            self.chosen[draft] = parameters
         blueprint = blueprint_of(draft, parameters)
         steps = split(group, parameters.shares)
         for earlier in steps.earlier:
