@@ -14,6 +14,8 @@ def without_checks() -> Rewriter:
 
 def failures(statement: Statement) -> list[tuple[Expr, Fault]]:
     """For each check, the condition under which a point of the statement needs its value and it fails."""
+    if not statement.has_checks:
+        return []
     nodes = list(walk(statement.exprs))
     risky: set[Expr] = set()
     for expr in nodes:

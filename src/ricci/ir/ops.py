@@ -1,7 +1,7 @@
 """Constructors for expressions. They fold constants, and apply only rules that keep NaN, inf and -0."""
 
 from collections.abc import Callable, Iterable, Sequence
-from functools import reduce
+from functools import lru_cache, reduce
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,7 @@ def lane(lanes: int) -> Expr:
     return node(Prim.LANE, INDEX, (), Symbol("lane", 0, lanes - 1), lanes) if lanes > 1 else ZERO
 
 
+@lru_cache(maxsize=1024)
 def hint(size: Expr) -> int:
     """The value of an expression of sizes that schedules should plan for."""
     return int(substitute(size, {s: const(s.attr.hint) for s in size.free}).high)
@@ -132,6 +133,11 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
 
 
 def product(factors: Iterable[Expr]) -> Expr:
+    return _product(*factors)
+
+
+@lru_cache(maxsize=1024)  # a model has few shapes, and passes ask for their volumes at every turn
+def _product(*factors: Expr) -> Expr:
     return reduce(Expr.__mul__, factors, ONE)
 
 

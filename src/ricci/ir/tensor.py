@@ -90,6 +90,10 @@ class _Statement:
         return tuple(find(self.exprs, Prim.READ))
 
     @cached_property
+    def has_checks(self) -> bool:
+        return bool(find(self.exprs, Prim.CHECK))
+
+    @cached_property
     def sources(self) -> tuple[Tensor, ...]:
         return tuple(dict.fromkeys(read.attr for read in self.reads))
 
@@ -212,6 +216,9 @@ class Program:
     statements: tuple[Statement, ...]
     outputs: tuple[Tensor, ...]
     requirements: tuple[Requirement, ...] = ()
+    # Memory that intermediates may use while it holds nothing. It must overlap no other argument.
+    donated: frozenset[Tensor] = frozenset()  # inputs that the caller will not read again
+    lends_results: bool = False  # each until it is first written
 
     @property
     def kept(self) -> set[Tensor]:

@@ -38,11 +38,12 @@ def _verify_types(roots: Iterable[Expr]) -> None:
         )
 
 
-def verify_program(program: Program) -> None:
-    live = set(program.inputs)
+def verify_program(program: Program, verified: Program | None = None) -> None:
+    """The types of statements that it shares with `verified` are not checked again."""
+    live, known = set(program.inputs), set(map(id, verified.statements if verified else ()))
+    _verify_types(expr for s in program.statements if id(s) not in known for expr in s.exprs)
     for statement in program.statements:
         name = statement.results[0].name
-        _verify_types(statement.exprs)
         _expect(len(set(statement.domain)) == len(statement.domain), "an axis stands twice", name)
         used = {symbol for expr in statement.exprs for symbol in expr.free if symbol.op is Prim.AXIS}
         _expect(used <= set(statement.domain), "an unbound axis", name)

@@ -99,7 +99,7 @@ def _transformed(program: Program, target: Target) -> Program:
         before, program = program, transform(program)
         if program != before:
             trace(f"after {getattr(transform, 'func', transform).__name__}", show_program, program)
-            verify_program(program)
+            verify_program(program, verified=before)
     return program
 
 

@@ -3,13 +3,15 @@
 The two then read their arrays once.
 """
 
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ricci.ir import ops
 from ricci.ir.expr import Expr, Rewriter
 from ricci.ir.monoids import SUM
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Reduce, Write, own_indices, volume
+from ricci.ir.tensor import Map, Reduce, Tensor, Write, own_indices, volume
 from ricci.transforms.fusion import Group
 
 _FEWEST_ROWS, _SHORTEST_ROW = 1024, 256  # to fill a device with blocks, and a block with threads
@@ -19,17 +21,25 @@ def absorb_column_sums(groups: list[Group], longest_row: int) -> list[Group]:
     """`longest_row` is the most columns for which a block can keep sums."""
     if any(isinstance(statement, Write) for group in groups for statement in group.statements):
         return groups
-    groups = list(groups)
-    for sums in filter(_only_sums, list(groups)):
-        for rows in groups:
-            if (
-                sums in groups
-                and _can_keep_sums(rows, longest_row)
-                and (joined := _joined(rows, sums, groups))
-            ):
-                groups[groups.index(rows)] = joined
-                groups.remove(sums)
-    return groups
+    placed = dict(enumerate(groups))
+    hosts: defaultdict[Tensor, set[int]] = defaultdict(set)  # the groups that read it, and could keep sums
+    for place, group in placed.items():
+        for source in _sources(group) if _can_keep_sums(group, longest_row) else ():
+            hosts[source].add(place)
+    for here in range(len(groups)):
+        sources = _sources(placed[here]) if _only_sums(placed[here]) else ()
+        for there in sorted({place for source in sources for place in hosts[source] if place in placed}):
+            if joined := _joined(placed, here, there):
+                placed[there] = joined
+                del placed[here]
+                for source in sources:
+                    hosts[source].add(there)
+                break
+    return list(placed.values())
+
+
+def _sources(group: Group) -> set[Tensor]:
+    return {source for statement in group.statements for source in statement.sources}
 
 
 def _only_sums(group: Group) -> bool:
@@ -71,16 +81,14 @@ def _renaming(rows: Group, sums: Group) -> dict[Expr, Expr] | None:
     return None
 
 
-def _joined(rows: Group, sums: Group, groups: list[Group]) -> Group | None:
-    """The sums move to where the rows stand."""
+def _joined(groups: Mapping[int, Group], here: int, there: int) -> Group | None:
+    """The sums move from here to there, where the rows stand."""
+    sums, rows = groups[here], groups[there]
     if rows is sums or (renaming := _renaming(rows, sums)) is None:
         return None
-    here, there = groups.index(sums), groups.index(rows)
     moved = [statement.mapped(Rewriter(known=renaming)) for statement in sums.statements]
-    waiting = {
-        source for group in groups[here + 1 : there + 1] for s in group.statements for source in s.sources
-    }
-    unready = {result for group in groups[there + 1 : here] for result in group.results}
+    waiting = {t for place in range(here + 1, there + 1) if place in groups for t in _sources(groups[place])}
+    unready = {t for place in range(there + 1, here) if place in groups for t in groups[place].results}
     own = {result: result.read(own_indices(s.axes)) for s in rows.statements for result in s.results}
     for statement in moved:
         for read in statement.reads:

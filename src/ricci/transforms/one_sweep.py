@@ -7,6 +7,7 @@ Weights that are cast do not have that form: their rounding depends on `c` and `
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain, permutations
 
 from ricci.ir import monoids, ops
 from ricci.ir.dtypes import FLOAT16
@@ -22,24 +23,32 @@ _FEWEST_RECOMPUTED = 2**22  # scores; fewer stay in the cache
 
 
 def sweep_streams_once(program: Program) -> Program:
+    # A stream rewrites only the stretch that it spans. That then fills one cell, so no other cell moves.
+    cells = [[statement] for statement in program.statements]
+    homes = {result: home for home, (statement,) in enumerate(cells) for result in statement.results}
     settled: set[Tensor] = set()
     for stream in candidates(program.statements, program.readers(), program.kept):
-        if settled.isdisjoint(stream.results) and (
-            swept := _swept(program, stream) or _recomputed(program, stream)
-        ):
-            program = swept
+        if not settled.isdisjoint(stream.results):
+            continue
+        first, *_, last = sorted(homes[result] for result in stream.results)
+        stretch = [statement for cell in cells[first : last + 1] for statement in cell]
+        if swept := _swept(stretch, stream) or _recomputed(stretch, stream):
+            cells[first : last + 1] = [swept, *([] for _ in range(first, last))]
+            homes |= {result: first for statement in swept for result in statement.results}
             settled |= stream.results
-    return _self_contained(inline_maps(program)) if settled else program
+    if not settled:
+        return program
+    return _self_contained(inline_maps(program.with_statements(chain.from_iterable(cells))))
 
 
-def _swept(program: Program, stream: Stream) -> Program | None:
+def _swept(stretch: list[Statement], stream: Stream) -> list[Statement] | None:
     """Orders the statements as: what the stream needs, the stream, and what needs the stream."""
     members = stream.results
-    places = [i for i, statement in enumerate(program.statements) if statement.results[0] in members]
+    places = [i for i, statement in enumerate(stretch) if statement.results[0] in members]
     before: list[Statement] = []
     after: list[Statement] = []
     late, read = set(members), set[Tensor]()
-    for statement in program.statements[places[0] : places[-1]]:
+    for statement in stretch[places[0] : places[-1]]:
         moves = statement.results[0] in members or not late.isdisjoint(statement.sources)
         if isinstance(statement, Write) and (moves or statement.target in read):
             return None
@@ -59,15 +68,14 @@ def _swept(program: Program, stream: Stream) -> Program | None:
     swept = Stream(stream.products, tuple(folds))
     if not swept.runs_in_one_sweep or any(t in late - scores for s in swept.statements for t in s.sources):
         return None
-    order = {result: i for i, statement in enumerate(program.statements) for result in statement.results}
+    order = {result: i for i, statement in enumerate(stretch) for result in statement.results}
     after = sorted([*after, *maps.values()], key=lambda statement: order[statement.results[0]])
-    head, tail = program.statements[: places[0]], program.statements[places[-1] + 1 :]
-    return program.with_statements([*head, *before, *swept.statements, *after, *tail])
+    return [*stretch[: places[0]], *before, *swept.statements, *after, *stretch[places[-1] + 1 :]]
 
 
-def _recomputed(program: Program, stream: Stream) -> Program | None:
+def _recomputed(stretch: list[Statement], stream: Stream) -> list[Statement] | None:
     """Where no one sweep will do, each fold makes the scores again, so that they are still not stored."""
-    has_writes = any(isinstance(statement, Write) for statement in program.statements)
+    has_writes = any(isinstance(statement, Write) for statement in stretch)
     if has_writes or len(stream.folds) < 2 or ops.hint(volume(stream.tile)) < _FEWEST_RECOMPUTED:
         return None
     replacements: dict[Tensor, list[Statement]] = {product.results[0]: [] for product in stream.products}
@@ -84,9 +92,7 @@ def _recomputed(program: Program, stream: Stream) -> Program | None:
                 return None
             statements = [*products, inner, *scaling]
         replacements[fold.results[0]] = statements
-    return program.with_statements(
-        new for old in program.statements for new in replacements.get(old.results[0], [old])
-    )
+    return [new for old in stretch for new in replacements.get(old.results[0], [old])]
 
 
 def _with_own_products(fold: Reduce, stream: Stream) -> tuple[tuple[Reduce, ...], Reduce]:
@@ -173,18 +179,16 @@ def _self_contained(program: Program) -> Program:
     The fold over rows is then often unused, and the shares of a split stream merge in one kernel.
     """
     streams = find_streams(program.statements, program.readers(), program.kept)
-    pairs = [
-        (rows, wide)
-        for stream in streams
-        for rows in stream.folds
-        for wide in stream.folds
-        if stream.is_softmax and len(rows.values) == 2 < len(wide.values)
-    ]
+    pairs: dict[Tensor, list[tuple[Reduce, Reduce]]] = {}
+    for stream in streams:
+        for rows, wide in permutations(stream.folds, 2):
+            if stream.is_softmax and len(rows.values) == 2 < len(wide.values):
+                pairs.setdefault(wide.results[-1], []).append((rows, wide))
     statements = []
     for statement in program.statements:
         known: dict[Expr, Expr] = {}
-        for rows, wide in pairs:
-            for read in (read for read in statement.reads if read.attr is wide.results[-1]):
+        for read in statement.reads:
+            for rows, wide in pairs.get(read.attr, ()):
                 at = dict(zip(wide.axes, read.args))
                 indices = [at.get(axis, ops.ZERO) for axis in rows.axes]
                 known |= {

@@ -4,9 +4,10 @@ An intermediate is stored rounded, by the kernel that makes it. An array whose r
 the wrong way is copied first, if it is used often enough to pay for that. Neither changes a result.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 
 from ricci.ir import index, ops
 from ricci.ir.dtypes import TFLOAT32, DType
@@ -234,18 +235,11 @@ def pack_operands(program: Program, types: Collection[DType]) -> Program:
         ):
             changed[statement.results[0]] = packer.product(statement, sides)
     statements = [changed.get(statement.results[0], statement) for statement in program.statements]
-    return (
-        program.with_statements(_merged(program, statements, list(packer.copies.values())))
-        if packer.copies
-        else program
-    )
+    return program.with_statements(_merged(statements, packer.copies.values())) if packer.copies else program
 
 
-def _merged(program: Program, statements: list[Statement], copies: list[Map]) -> Iterator[Statement]:
+def _merged(statements: list[Statement], copies: Iterable[Map]) -> Iterator[Statement]:
     """Each copy comes as early as it can, so that it joins its maker and parts no siblings."""
-    known = set(program.inputs)
-    for statement in statements:
-        yield from (copy for copy in copies if known.issuperset(copy.sources))
-        copies = [copy for copy in copies if not known.issuperset(copy.sources)]
-        yield statement
-        known.update(statement.results)
+    ready = {result: place for place, s in enumerate(statements, 1) for result in s.results}
+    placed = [(max((ready.get(source, 0) for source in copy.sources), default=0), copy) for copy in copies]
+    return (statement for _, statement in sorted([*placed, *enumerate(statements)], key=itemgetter(0)))

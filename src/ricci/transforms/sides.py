@@ -4,6 +4,7 @@ That alone is what makes tiling pay. It does not matter how the operands are com
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
 
 from ricci.ir import ops
@@ -23,6 +24,7 @@ class Sides:
     right: frozenset[Expr]
 
 
+@lru_cache(maxsize=4096)  # most passes ask
 def find_sides(statement: Reduce) -> Sides | None:
     axes, reads = frozenset(statement.axes), statement.reads
     streamed = dict.fromkeys(
