@@ -1,6 +1,8 @@
-"""Programs of many layers: equal kernels are made once, and only equal ones."""
+"""Programs of many layers: their shared kernels, their memory, and their launches as one chain."""
 
 import pickle
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -29,6 +31,49 @@ def test_a_decoder_agrees_with_the_interpreter_after_pickling() -> None:
     inputs[1][0] = 24
     with pytest.raises(RangeError, match="outside the cache"):
         run(bound, inputs)
+
+
+def test_intermediates_lie_in_results_and_in_donated_inputs() -> None:
+    device, sizes, plain = targets.find_device("cpu"), {TOKENS: 19}, decoder(3, TOKENS, 2, 8, 24)
+    hidden = [s.results[0] for s in plain.statements if s.results[0].shape == (TOKENS, ops.const(48))]
+    plain = replace(plain, outputs=(*plain.outputs, hidden[-1]))
+    written = {tensor.storage for tensor in plain.kept}
+    inputs, hosts = random_inputs(plain, sizes), []
+    for program in (
+        plain,
+        replace(plain, lends_results=True),
+        replace(plain, donated=frozenset(plain.inputs)),
+    ):
+        executable = compile_program(program, device.target)
+        for found, wanted in zip(
+            run(bind(executable, device, sizes), inputs), expected(plain, sizes, inputs)
+        ):
+            np.testing.assert_allclose(found, wanted, atol=1e-5)
+        tensors = executable.inputs + executable.results
+        hosts.append({tensors[region.host] for region in executable.regions if region.host is not None})
+    assert not hosts[0] and hidden[-1] in hosts[1] and hosts[1] <= set(plain.outputs)
+    assert hosts[2] and hosts[2] <= set(plain.inputs) - written
+
+
+CHAIN = """
+    a[C] +=! x[N, C] * scale;  b[N] +=! x[N, C] * a[C];  c[C] +=! x[N, C] * b[N] + shift;
+    d[N] +=! x[N, C] * c[C];  y[C] +=! x[N, C] * d[N]
+"""
+
+
+def test_a_chain_takes_scalars_and_sizes_on_any_thread(compiled_target: str) -> None:
+    made = ricci.op(CHAIN, ["x=float32[N, C]", "scale=float32", "shift=int32"], target=compiled_target)
+
+    def agrees(rows: int) -> bool:
+        x = np.random.default_rng(rows).integers(-1, 2, (rows % 5, 7)).astype(np.float32)
+        wanted = x.T @ x @ (x.T @ x @ (x.sum(0) * rows) + len(x) * -rows)
+        return bool((made(x, float(rows), -rows) == wanted).all())
+
+    with ThreadPoolExecutor(3) as threads:
+        assert all(threads.map(agrees, range(30)))
+    with ricci.profile() as profile:
+        assert agrees(4)
+    assert len(profile.kernels) == 5
 
 
 def test_further_layers_and_programs_make_no_further_kernels() -> None:

@@ -12,10 +12,11 @@ from ricci.targets.device import Entry
 
 @dataclass(frozen=True)
 class Region:
-    """An intermediate's place in the arena, in bytes."""
+    """An intermediate's place, in bytes."""
 
     offset: Expr
     size: Expr
+    host: int | None = None  # the handle of the input or result that it lies in; else it is in the arena
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Launch:
     views: tuple[tuple[int, View], ...] = ()  # each with the place of its buffer among the arguments
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Executable:
     """Handles count through the inputs, the new results, the regions, and last the word for faults.
 

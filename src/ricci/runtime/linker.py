@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from ricci.ir import ops
 from ricci.ir.tensor import Fault, Program, Tensor
 from ricci.memory import arena
+from ricci.memory.arena import Lifetime
 from ricci.runtime.blueprints import Blueprint
 from ricci.runtime.executable import Executable, Launch, Provenance, Region
 from ricci.targets.device import Target
@@ -26,26 +28,57 @@ def link(
 ) -> Executable:
     inputs = set(program.inputs)
     results = [output.storage for output in program.outputs if output.storage not in inputs]
+    lives = _lifetimes(kernels)
     external = {*inputs, *results}
-    uses: dict[Tensor, list[int]] = {}
-    for number, scheduled in enumerate(kernels):
-        for tensor in scheduled.tensors:
-            if tensor and tensor not in external:
-                uses.setdefault(tensor, []).append(number)
-    lifetimes = [
-        arena.Lifetime(tensor.count * tensor.dtype.size, at[0], at[-1]) for tensor, at in uses.items()
-    ]
-    offsets, arena_bytes = arena.plan(lifetimes)
-    handles = {tensor: handle for handle, tensor in enumerate([*program.inputs, *results, *uses, None])}
+    inner = {tensor: life for tensor, life in lives.items() if tensor not in external}
+    loans = _loans(program, results, lives, len(kernels))
+    places, arena_bytes = arena.plan(list(inner.values()), list(loans.values()))
+    handles = {tensor: handle for handle, tensor in enumerate([*program.inputs, *results, *inner, None])}
+    hosts = [handles[lender] for lender in loans]
+    regions = (
+        Region(offset, life.size, None if loan is None else hosts[loan])
+        for (offset, loan), life in zip(places, inner.values())
+    )
     return Executable(
         target=target.name,
         inputs=program.inputs,
         requirements=program.requirements,
         results=tuple(results),
-        regions=tuple(Region(offset, lifetime.size) for offset, lifetime in zip(offsets, lifetimes)),
+        regions=tuple(regions),
         arena_bytes=arena_bytes,
         launches=tuple(scheduled.launch(handles) for scheduled in kernels),
         faults=faults,
         outputs=tuple(handles[output.storage] for output in program.outputs),
         written=tuple(sorted({handles[t.storage] for t in program.kept if t.storage in inputs})),
     )
+
+
+def _lifetimes(kernels: Sequence[Scheduled]) -> dict[Tensor, Lifetime]:
+    uses: dict[Tensor, list[int]] = {}
+    for number, scheduled in enumerate(kernels):
+        for tensor in filter(None, scheduled.tensors):
+            uses.setdefault(tensor, []).append(number)
+    return {tensor: Lifetime(tensor.count * tensor.dtype.size, at[0], at[-1]) for tensor, at in uses.items()}
+
+
+def _loans(
+    program: Program, results: list[Tensor], lives: dict[Tensor, Lifetime], end: int
+) -> dict[Tensor, Lifetime]:
+    """A result is free before its first kernel, and a donated input after its last."""
+    seen = {tensor.storage for tensor in program.kept}
+    spent = [t for t in program.inputs if t in program.donated and t not in seen and t in lives]
+    unwritten = [t for t in results if program.lends_results and t in lives]
+    loans = {t: Lifetime(lives[t].size, lives[t].last + 1, end) for t in spent}
+    loans |= {t: Lifetime(lives[t].size, 0, lives[t].first - 1) for t in unwritten}
+    return {tensor: loan for tensor, loan in loans.items() if tensor.aligned and _is_dense(tensor)}
+
+
+def _is_dense(tensor: Tensor) -> bool:
+    """Whether it owns every byte from its address to its size, in any order of its dimensions."""
+    sizes = [(stride, size) for stride, size in zip(tensor.strides, tensor.shape) if size is not ops.ONE]
+    covered = ops.ONE
+    for stride, size in sorted(sizes, key=lambda pair: ops.hint(pair[0])):
+        if stride is not covered:
+            return False
+        covered *= size
+    return True

@@ -16,13 +16,14 @@ import numpy as np
 from ricci.errors import AllocationError, Error
 from ricci.ir.dtypes import FLOAT32, UINT8
 from ricci.ir.expr import Expr, find
-from ricci.ir.interpreter import interpret, value_of
+from ricci.ir.interpreter import interpret, value_of, values_of
 from ricci.ir.kernel import View
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Fault, Program, Tensor
 from ricci.runtime.arrays import Library, Place, library_of
 from ricci.runtime.executable import Executable, Launch
-from ricci.targets.device import Accelerator, BoundView, Device, Entry, Handle
+from ricci.runtime.outline import outline_of, picker
+from ricci.targets.device import FEWEST_CHAINED, Accelerator, BoundView, Chain, Device, Entry, Handle
 
 Sizes: TypeAlias = Mapping[Any, int]  # by symbol
 # Takes the arguments, and the arrays for new results or None. Gives the outputs.
@@ -72,58 +73,57 @@ class FaultWord:
 
 
 class Bound:
-    """An executable with its sizes known and its kernels loaded.
-
-    Its launches pick their arguments from one list: the handles, then the scalars, then the sizes.
-    """
+    """An executable with its sizes known and its kernels loaded."""
 
     def __init__(
         self, executable: Executable, device: Device, sizes: Sizes, positions: Mapping[str, int]
     ) -> None:
         self.executable, self.device, self._known = executable, device, sizes
+        outline = outline_of(executable)
+        value = values_of(outline.exprs, sizes).__getitem__
         self.inputs = [positions[tensor.name] for tensor in executable.inputs]
-        self.shapes = [shape_of(result, sizes) for result in executable.results]
-        self.arena_bytes: int = value_of(executable.arena_bytes, sizes)
-        self.regions = [(value_of(r.offset, sizes), value_of(r.size, sizes)) for r in executable.regions]
-        numbers = list(dict.fromkeys(number for launch in executable.launches for number in launch.numbers))
-        scalars = [number for number in numbers if number.op is Prim.SCALAR]
-        self.scalars = [(positions[scalar.attr.name], _converter(scalar)) for scalar in scalars]
-        self.sizes = [sizes[number] for number in numbers if number.op is Prim.SIZE]
-        first = len(executable.inputs) + len(executable.results) + len(executable.regions) + 1
-        slots = {n: slot for slot, n in enumerate(scalars + [n for n in numbers if n.op is Prim.SIZE], first)}
-        if len(entries := list(dict.fromkeys(launch.entry for launch in executable.launches))) > 1:
+        self.shapes = [tuple(map(value, result.shape)) for result in executable.results]
+        self.arena_bytes: int = value(executable.arena_bytes)
+        self.scalars = [(positions[scalar.attr.name], _converter(scalar)) for scalar in outline.scalars]
+        self.sizes = [sizes[size] for size in outline.sizes]
+        offsets = [value(region.offset) for region in executable.regions]
+        self.regions = list(zip(outline.wiring.hosts, offsets, [value(r.size) for r in executable.regions]))
+        kernels = [(_entry(launch, value), value(launch.blocks)) for launch in outline.kernels]
+        if len(absent := {entry.source: entry for entry, _ in kernels if not device.has_loaded(entry)}) > 1:
             with ThreadPoolExecutor() as compilers:
-                list(compilers.map(device.load, entries))
+                list(compilers.map(device.load, absent.values()))
+        launchers = [device.launcher(entry, blocks) if blocks > 0 else None for entry, blocks in kernels]
         self.launches = [
-            (
-                device.launcher(_entry(launch, sizes), blocks),
-                _picker([*launch.buffers, *(slots[n] for n in launch.numbers)]),
-                launch,
-            )
-            for launch in executable.launches
-            if (blocks := value_of(launch.blocks, sizes)) > 0
+            (start, pick, launch)
+            for (kernel, _), pick, launch in zip(outline.wiring.steps, outline.pickers, executable.launches)
+            if (start := launchers[kernel])
         ]
+        is_long = len(self.launches) >= FEWEST_CHAINED
+        self._chain = device.chain_launcher(Chain(outline.wiring, kernels, offsets)) if is_long else None
 
     def launch(
         self,
-        handles: list[Handle],
+        handles: Sequence[Handle],
         arena: Handle,
         fault: Handle,
         arguments: Sequence[Any],
         queue: Any,
         recorders: Sequence[Callable[[Span], None]] = recorders,
     ) -> None:
-        if self.regions:
-            handles += [self.device.part(arena, offset, size) for offset, size in self.regions]
-        handles.append(fault)
+        """`handles` are those of the inputs and the results. `arguments` has the scalars."""
+        values = [*handles, arena or 0, fault or 0]
         if self.scalars:
-            handles += [convert(arguments[position]) for position, convert in self.scalars]
-        handles += self.sizes
+            values += [convert(arguments[position]) for position, convert in self.scalars]
+        values += self.sizes
+        if self._chain and not recorders and self._chain(values, queue):
+            return
+        if self.regions:
+            values += [self.device.part(values[host], offset, size) for host, offset, size in self.regions]
         if recorders and not self.device.is_capturing(queue):
-            self._launch_marked(handles, queue, recorders)
+            self._launch_marked(values, queue, recorders)
             return
         for start, pick, _ in self.launches:
-            start(pick(handles), queue)
+            start(pick(values), queue)
 
     def _launch_marked(
         self, values: list[Any], queue: Any, recorders: Sequence[Callable[[Span], None]]
@@ -165,10 +165,10 @@ class Bound:
         return AllocationError(f"cannot allocate {needs}: {_first_line(cause)}")
 
 
-def _entry(launch: Launch, sizes: Sizes) -> Entry:
+def _entry(launch: Launch, value: Callable[[Expr], int]) -> Entry:
     def bind(buffer: int, view: View) -> BoundView:
-        start, *strides = (value_of(step, sizes) * view.dtype.size for step in (view.start, *view.strides))
-        extents = tuple(value_of(extent, sizes) for extent in view.extents)
+        start, *strides = (value(step) * view.dtype.size for step in (view.start, *view.strides))
+        extents = tuple(map(value, view.extents))
         return BoundView(buffer, view.dtype, start, extents, tuple(strides), view.box)
 
     return replace(launch.entry, views=tuple(bind(*view) for view in launch.views))
@@ -180,14 +180,6 @@ def _first_line(error: Exception) -> str:
 
 def _address(array: Any) -> int:
     return library_of(array).address(array)
-
-
-def _picker(slots: list[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
-    return (
-        itemgetter(*slots)
-        if len(slots) > 1
-        else itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
-    )
 
 
 def _converter(scalar: Expr) -> Callable[[Any], float]:
@@ -202,7 +194,7 @@ def direct_call(
     """For arrays that are in the device's memory already. `libraries` has one for each input."""
     allocators, queue, outputs = bound.allocators(library, place), library.queue(place), bound.outputs()
     allocate_arena = library.allocator(UINT8, (bound.arena_bytes,), place) if bound.regions else None
-    faults, launch, tensors = bound.executable.faults, bound.launch, _picker(bound.inputs)
+    faults, launch, tensors = bound.executable.faults, bound.launch, picker(bound.inputs)
     address = library.address if all(other is library for other in libraries) else _address
 
     if len(allocators) == 1 and not (faults or allocate_arena or bound.executable.written):
@@ -271,7 +263,7 @@ def staged_call(bound: Bound, device: Accelerator, library: Library, place: Plac
 
             handles = [allocate(v.nbytes, v if i < len(bound.inputs) else None) for i, v in enumerate(views)]
             word = allocate(fault.nbytes, fault)
-            bound.launch(list(handles), allocate(bound.arena_bytes), word, arguments, device.default_queue)
+            bound.launch(handles, allocate(bound.arena_bytes), word, arguments, device.default_queue)
             device.download(fault, word)
             if fault[0]:
                 raise bound.fault(int(fault[0]))

@@ -23,6 +23,10 @@ _PAGE = 4096
 Handle: TypeAlias = Any  # of device memory: an address, where the device has addresses
 # Takes the kernel's buffers and numbers, and a queue: a stream, or a function that counts threads.
 Launcher: TypeAlias = Callable[[Sequence[Any], Any], None]
+# Takes the values that a call gives to a chain, and a queue. Says whether it launched the chain.
+ChainLauncher: TypeAlias = Callable[[Sequence[Any], Any], bool]
+
+FEWEST_CHAINED = 4  # kernels; fewer are launched as quickly one by one
 
 
 @dataclass(frozen=True)
@@ -65,9 +69,35 @@ class Entry:
 
     @property
     def slots(self) -> str:
-        """The arguments' `struct` format. Each fills 8 bytes, and a smaller number takes the first 4."""
-        codes = {"float32": "f4x", "float64": "d", "int32": "i4x"}
-        return "<" + "Q" * self.buffers + "".join(codes.get(dtype.name, "q") for dtype in self.numbers)
+        return slots(self.buffers, self.numbers)
+
+
+def slots(buffers: int, numbers: Sequence[DType]) -> str:
+    """The `struct` format of arguments. Each fills 8 bytes, and a smaller number takes the first 4."""
+    codes = {"float32": "f4x", "float64": "d", "int32": "i4x"}
+    return "<" + "Q" * buffers + "".join(codes.get(dtype.name, "q") for dtype in numbers)
+
+
+@dataclass(frozen=True, eq=False)
+class Wiring:
+    """How a chain's kernels come by their arguments, at any sizes.
+
+    They pick them from one list: the handles and the numbers that a call gives, then parts of those handles.
+    """
+
+    handles: int
+    numbers: tuple[DType, ...]
+    hosts: tuple[int, ...]  # for each part, the handle that it lies in
+    steps: tuple[tuple[int, tuple[int, ...]], ...]  # which kernel, and its arguments' places in the list
+
+
+@dataclass(frozen=True)
+class Chain:
+    """Kernels that run one after another, at known sizes."""
+
+    wiring: Wiring
+    kernels: Sequence[tuple[Entry, int]]  # each with its blocks, which may be none
+    offsets: Sequence[int]  # of the parts
 
 
 class Device(ABC):
@@ -82,6 +112,9 @@ class Device(ABC):
     def description(self) -> str:
         """For people. Raises a TargetError if something that it needs is missing."""
 
+    def has_loaded(self, entry: Entry) -> bool:
+        return entry.source in self._loaded
+
     def load(self, entry: Entry) -> Any:
         """The kernel, compiled or from the cache. It stays loaded for the life of the process."""
         if entry.source not in self._loaded:
@@ -93,6 +126,10 @@ class Device(ABC):
 
     @abstractmethod
     def launcher(self, entry: Entry, blocks: int) -> Launcher: ...
+
+    def chain_launcher(self, chain: Chain) -> ChainLauncher | None:
+        """A quicker way than one kernel at a time, if the device has any."""
+        return None
 
     def part(self, memory: Handle, offset: int, size: int) -> Handle:
         return memory + offset

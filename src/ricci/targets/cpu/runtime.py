@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from ricci.errors import TargetError
-from ricci.targets.cpu import machine
+from ricci.targets.cpu import chains, machine
 from ricci.targets.cpu.compiler import find_compiler
-from ricci.targets.device import Device, Entry, Launcher, Target
+from ricci.targets.device import Chain, ChainLauncher, Device, Entry, Launcher, Target, slots
 from ricci.targets.dialect import ENTRY
 
 _CACHE_LINE = 64
@@ -90,5 +90,18 @@ class CpuDevice(Device):
             # The team keeps its size even for few blocks, since resizing it restarts threads.
             threads = 1 if blocks == 1 or _Process.forked else thread_count()
             function(pack(*arguments, blocks, threads, scratch and _scratch.reserve(scratch * threads)))
+
+        return launch
+
+    def chain_launcher(self, chain: Chain) -> ChainLauncher:
+        functions = [self.load(entry) for entry, _ in chain.kernels]
+        run, tables = self.load(chains.RUNNER), chains.tables(chain, functions)
+        pack = struct.Struct(slots(chain.wiring.handles, chain.wiring.numbers) + "qQ").pack
+        scratch = max(entry.shared_bytes for entry, _ in chain.kernels)
+
+        def launch(values: Sequence[Any], thread_count: Callable[[], int]) -> bool:
+            threads = 1 if _Process.forked else thread_count()
+            run(*tables, pack(*values, threads, scratch and _scratch.reserve(scratch * threads)))
+            return True
 
         return launch
