@@ -11,8 +11,9 @@ from ricci.errors import Error
 from ricci.library.einsum import einsum
 from ricci.runtime.op import Op, op, synchronize
 from ricci.runtime.profiler import profile
+from ricci.torch_hooks import explain
 
-__all__ = ["Error", "Op", "einsum", "op", "profile", "synchronize", "tropical"]
+__all__ = ["Error", "Op", "einsum", "explain", "op", "profile", "synchronize", "tropical"]
 __version__ = "0.1.0"
 
 _torch_hooks.install()

@@ -1,11 +1,14 @@
 """Connects ops to `ricci.pytorch`, which stands above them and is not loaded until a call needs it."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 from ricci import tropical
 from ricci.library.einsum import einsum
 from ricci.runtime.op import Detour, Op
+
+if TYPE_CHECKING:
+    from ricci.pytorch.backend.explanation import ModelReport
 
 
 def _find_detour(op: Op, args: Sequence[Any], out: Any) -> Detour | None:
@@ -27,6 +30,24 @@ def _in_dynamo(name: str) -> Callable[..., Any]:
         return call_in_graph(name, args, options)
 
     return call
+
+
+def explain(
+    model: Callable[..., Any],
+    /,
+    *inputs: Any,
+    options: Mapping[str, Any] | None = None,
+    dynamic: bool | None = None,
+    **named_inputs: Any,
+) -> "ModelReport":
+    """What `torch.compile(model, backend="ricci")` runs for these inputs, the backward pass included.
+
+    The report has `.kernels`, `.vendor_calls` and `.fallbacks`, and prints as a table. The model is called
+    once, since only that shows all its graphs. `options` and `dynamic` are those of `torch.compile`.
+    """
+    from ricci.pytorch.backend import explanation
+
+    return explanation.explain(model, inputs, named_inputs, {"options": options, "dynamic": dynamic})
 
 
 def install() -> None:

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from ricci.errors import Error
 from ricci.ir import ops
+from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
 from ricci.ir.printer import show_signature
 from ricci.runtime.arrays import is_capturing
@@ -64,35 +65,24 @@ class Report:
         return _public_fields(self) | {"kernels": [kernel.as_dict() for kernel in self.kernels]}
 
     def __str__(self) -> str:
-        rows: list[Sequence[object]] = [
-            ["#", "statements", "schedule", "reduces", "time", "roofline", "blocks", "threads", "parameters"]
-        ]
-        for number, k in enumerate(self.kernels):
-            axes = ", ".join(f"{axis} in {extent}" for axis, extent in k.reduced_axes.items())
-            reduces = f"{', '.join(k.reductions)} over {axes}" if axes else "-"
-            timing = ("-", "-") if k.seconds is None else (show_seconds(k.seconds), f"{k.roofline:.0%}")
-            rows.append(
-                [
-                    number,
-                    ", ".join(k.statements),
-                    k.schedule,
-                    reduces,
-                    *timing,
-                    k.blocks,
-                    k.threads,
-                    k.parameters,
-                ]
-            )
-        lines = [
-            f"{self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}  on {self.target}",
-            *table(rows),
-        ]
-        lines += [
-            f"kernel {i} misses a fast path: {why}" for i, k in enumerate(self.kernels) for why in k.missed
-        ]
-        return "\n".join([*lines, f"arena: {self.arena_bytes:,} bytes"])
+        title = f"{self.name}({', '.join(self.inputs)}) -> {', '.join(self.outputs)}  on {self.target}"
+        return "\n".join([title, *kernel_table(self.kernels), f"arena: {self.arena_bytes:,} bytes"])
 
     __repr__ = __str__
+
+
+def kernel_table(kernels: Sequence[KernelReport]) -> list[str]:
+    rows: list[Sequence[object]] = [
+        ["#", "statements", "schedule", "reduces", "time", "roofline", "blocks", "threads", "parameters"]
+    ]
+    for number, k in enumerate(kernels):
+        axes = ", ".join(f"{axis} in {extent}" for axis, extent in k.reduced_axes.items())
+        reduces = f"{', '.join(k.reductions)} over {axes}" if axes else "-"
+        timing = ("-", "-") if k.seconds is None else (show_seconds(k.seconds), f"{k.roofline:.0%}")
+        names = ", ".join(k.statements)
+        rows.append([number, names, k.schedule, reduces, *timing, k.blocks, k.threads, k.parameters])
+    missed = [f"kernel {i} misses a fast path: {why}" for i, k in enumerate(kernels) for why in k.missed]
+    return table(rows) + missed
 
 
 def _public_fields(report: Any) -> dict[str, Any]:
@@ -145,26 +135,32 @@ def _timings(
 def report(
     name: str, inputs: list[str], executable: Executable, problem: Problem, open_device: Callable[[], Device]
 ) -> Report:
-    kernels, sizes, timings = [], problem.sizes, cache(partial(_timings, executable, problem, open_device))
-
-    def timing(number: int) -> Timing | None:
-        return timings().get(number)
-
-    for number, launch in enumerate(executable.launches):
-        origin = launch.provenance
-        kernel = KernelReport(
-            statements=list(origin.statements),
-            schedule=origin.schedule,
-            parameters=origin.parameters,
-            reductions=list(origin.reductions),
-            reduced_axes={str(axis): value_of(ops.extent(axis), sizes) for axis in origin.reduced},
-            blocks=value_of(launch.blocks, sizes),
-            threads=launch.entry.threads,
-            shared_bytes=launch.entry.shared_bytes,
-            missed=list(origin.missed),
-            _timing=partial(timing, number),
-        )
-        kernels.append(kernel)
+    timings = cache(partial(_timings, executable, problem, open_device))
+    evaluate = partial(value_of, bindings=problem.sizes)
+    kernels = kernel_reports(executable, evaluate, lambda number: timings().get(number))
     tensors = [(executable.inputs + executable.results)[handle] for handle in executable.outputs]
     outputs = list(map(show_signature, tensors))
-    return Report(name, executable.target, inputs, outputs, kernels, value_of(executable.arena_bytes, sizes))
+    return Report(name, executable.target, inputs, outputs, kernels, evaluate(executable.arena_bytes))
+
+
+def kernel_reports(
+    executable: Executable,
+    evaluate: Callable[[Expr], int],
+    timing: Callable[[int], Timing | None] = lambda _: None,
+) -> list[KernelReport]:
+    """`timing` takes the number of a launch."""
+    return [
+        KernelReport(
+            statements=list(launch.provenance.statements),
+            schedule=launch.provenance.schedule,
+            parameters=launch.provenance.parameters,
+            reductions=list(launch.provenance.reductions),
+            reduced_axes={str(axis): evaluate(ops.extent(axis)) for axis in launch.provenance.reduced},
+            blocks=evaluate(launch.blocks),
+            threads=launch.entry.threads,
+            shared_bytes=launch.entry.shared_bytes,
+            missed=list(launch.provenance.missed),
+            _timing=partial(timing, number),
+        )
+        for number, launch in enumerate(executable.launches)
+    ]

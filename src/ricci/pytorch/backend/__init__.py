@@ -1,0 +1,40 @@
+"""`torch.compile(model, backend="ricci")`. See docs/architecture.md for the way through."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule
+
+from ricci.pytorch.backend.compilation import plan_for
+from ricci.pytorch.backend.decompositions import decompositions
+from ricci.pytorch.backend.execution import Runner
+from ricci.pytorch.backend.options import Options
+from ricci.pytorch.backend.plan import Plan
+
+
+def compile_graph(
+    module: GraphModule,
+    example_inputs: Sequence[Any],
+    *,
+    options: Mapping[str, Any] | None = None,
+    mode: str | None = None,
+    observer: Callable[[Plan], None] | None = None,
+) -> Callable[..., Any]:
+    """The entry point. Inductor's modes mean nothing here: graphs are always replayed."""
+    chosen = Options.of(options)
+
+    def compile_part(graph: GraphModule, _: Sequence[Any]) -> Runner:
+        plan = plan_for(graph, chosen)
+        if observer:
+            observer(plan)
+        return Runner(plan)
+
+    backend = aot_autograd(
+        fw_compiler=compile_part,
+        decompositions=decompositions(),
+        partition_fn=min_cut_rematerialization_partition,
+        keep_inference_input_mutations=True,
+    )
+    return backend(module, example_inputs)

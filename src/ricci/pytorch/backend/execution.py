@@ -1,0 +1,218 @@
+"""Runs a plan. What depends on sizes is worked out once for each set of them."""
+
+import ctypes
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from typing import Any, TypeAlias
+
+import torch
+
+from ricci import targets
+from ricci.ir.dtypes import UINT8
+from ricci.ir.expr import Expr
+from ricci.ir.interpreter import value_of
+from ricci.ir.tensor import ALIGNMENT
+from ricci.pytorch.backend.plan import Call, Kernels, Measure, Plan, Slot, Strided, leaves, slots_in
+from ricci.runtime.arrays import HOST, Place
+from ricci.runtime.runner import Bound, FaultWord
+from ricci.runtime.shortcuts import remember
+from ricci.runtime.torch_arrays import TORCH
+from ricci.targets.device import Accelerator, Device
+
+Slots: TypeAlias = list[Any]
+Sizes: TypeAlias = dict[Expr, int]
+Action: TypeAlias = Callable[[Slots], Any]
+
+_guards: Any = torch._C._dynamo.guards
+_address = torch.Tensor.data_ptr
+
+
+def open_device(device: torch.device) -> Device:
+    return targets.find_device(device.type, device.index or 0)
+
+
+class Runner:
+    """Takes the arguments as a list, and empties it, so that each is freed after its last use."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._boxed_call = True  # on the instance, since Dynamo's wrappers copy only those
+        self.plan, self._words = plan, list[FaultWord]()
+        self._initial = [plan.constants.get(slot) for slot in range(plan.slots)]
+        last = {slot: number for number, step in enumerate(plan.steps) for slot in _slots_of(step)}
+        last |= dict.fromkeys(slots_in(plan.outputs), len(plan.steps))
+        dying: list[list[int]] = [[] for _ in range(len(plan.steps) + 1)]
+        for slot, number in last.items():
+            dying[number].append(slot)
+        self._steps = [
+            (self._sized(step), step.measures if isinstance(step, Call) else (), dead)
+            for step, dead in zip(plan.steps, dying)
+        ]
+        self._outputs = _Sized(partial(_getter, plan.outputs), _exprs_in(plan.outputs))
+
+    def _sized(self, step: Kernels | Call) -> "_Sized":
+        if isinstance(step, Call):
+            return _Sized(partial(_calling, step), _exprs_in([step.args, step.kwargs, step.results]))
+        device, executable, word = open_device(self.plan.device), step.executable, None
+        if executable.faults and isinstance(device, Accelerator):
+            self._words.append(word := FaultWord(device, executable.faults))
+        tensors = executable.inputs + executable.results
+        exprs = [size for tensor in tensors for size in tensor.shape] + [executable.arena_bytes]
+        exprs += [expr for launch in executable.launches for expr in (launch.blocks, *launch.numbers)]
+        return _Sized(partial(_launching, step, self.plan.device, word), exprs)
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        for word in self._words:
+            word.check()
+        slots, sizes = self._initial.copy(), Sizes()
+        slots[: len(arguments)] = arguments
+        arguments.clear()
+        _measure(self.plan.measures, slots, sizes)
+        for step, measures, dead in self._steps:
+            step.at(sizes)(slots)
+            if measures:
+                _measure(measures, slots, sizes)
+            for slot in dead:
+                slots[slot] = None
+        return self._outputs.at(sizes)(slots)
+
+
+class _Sized:
+    """An action, prepared once for each set of sizes."""
+
+    def __init__(self, prepare: Callable[[Sizes], Action], exprs: Iterable[Expr]) -> None:
+        self._prepare, self._prepared = prepare, dict[Any, Action]()
+        self._is_fixed = not any(expr.free for expr in exprs)
+
+    def at(self, sizes: Sizes) -> Action:
+        key = None if self._is_fixed else tuple(sizes.values())
+        return self._prepared.get(key) or remember(self._prepared, key, self._prepare(dict(sizes)))
+
+
+def _slots_of(step: Kernels | Call) -> list[int]:
+    if isinstance(step, Call):
+        return slots_in([step.args, step.kwargs, step.results])
+    return [*step.slots, *step.scalars.values()]
+
+
+def _exprs_in(nested: Any) -> list[Expr]:
+    parts = ([p.shape, p.strides, p.start] if isinstance(p, Strided) else p for p in leaves(nested))
+    return [leaf for leaf in leaves(list(parts)) if isinstance(leaf, Expr)]
+
+
+def _measure(measures: Sequence[Measure], slots: Slots, sizes: Sizes) -> None:
+    for measure in measures:
+        held = slots[measure.slot]
+        sizes[measure.symbol] = (
+            held if measure.of == "value" else getattr(held, measure.of)(measure.dimension)
+        )
+
+
+def _values(exprs: Iterable[Expr], sizes: Sizes) -> tuple[int, ...]:
+    return tuple(value_of(expr, sizes) for expr in exprs)  # type: ignore[arg-type]
+
+
+def _getter(template: Any, sizes: Sizes) -> Action:
+    """Builds the nested value that the template stands for."""
+    if isinstance(template, Strided):
+        number, (start,) = template.number, _values([template.start], sizes)
+        shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
+        return lambda slots: _guards._reinterpret_tensor(slots[number], shape, strides, start)
+    if isinstance(template, Slot):
+        return operator.itemgetter(template.number)
+    if isinstance(template, Expr):
+        template = value_of(template, sizes)  # type: ignore[arg-type]
+    elif any(isinstance(leaf, Slot | Expr) for leaf in leaves(template)):
+        if isinstance(template, dict):
+            names, values = list(template), _getter(list(template.values()), sizes)
+            return lambda slots: dict(zip(names, values(slots)))
+        getters, kind = (
+            [_getter(part, sizes) for part in template],
+            list if isinstance(template, list) else tuple,
+        )
+        return lambda slots: kind([get(slots) for get in getters])
+    return lambda _: template
+
+
+def _setter(template: Any, sizes: Sizes) -> Callable[[Slots, Any], None]:
+    if isinstance(template, Strided):
+        shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
+
+        def put(slots: Slots, tensor: torch.Tensor) -> None:
+            if tensor is not None and tensor.stride() != strides:
+                tensor = _with_strides(tensor, shape, strides)
+            slots[template.number] = tensor
+
+        return put
+    if isinstance(template, Slot):
+        return lambda slots, value: slots.__setitem__(template.number, value)
+    setters = [_setter(part, sizes) for part in template]
+
+    def put_each(slots: Slots, values: Sequence[Any]) -> None:
+        for setter, value in zip(setters, values):
+            setter(slots, value)
+
+    return put_each
+
+
+def _with_strides(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
+    if 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, tensor.stride())):
+        return tensor
+    return _copy(tensor, strides)
+
+
+def _copy(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
+    copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device)
+    once = tuple(slice(None if stride else 1) for stride in strides)
+    copy[once].copy_(tensor[once])
+    return copy
+
+
+def _calling(call: Call, sizes: Sizes) -> Action:
+    function = getattr(call.operator, "_op", call.operator)
+    args, kwargs = _getter(call.args, sizes), _getter(dict(call.kwargs), sizes)
+    if call.measures:  # its results have sizes that are not known yet, and no strides are promised for those
+        return lambda slots: _keep(call.results, slots, function(*args(slots), **kwargs(slots)))
+    keep = _setter(call.results, sizes)
+    return lambda slots: keep(slots, function(*args(slots), **kwargs(slots)))
+
+
+def _keep(template: Any, slots: Slots, values: Any) -> None:
+    for slot, value in zip(leaves(template), leaves(values)):
+        slots[slot.number] = value
+
+
+def _launching(step: Kernels, where: torch.device, word: FaultWord | None, sizes: Sizes) -> Action:
+    executable, place = step.executable, HOST if where.type == "cpu" else Place("cuda", where.index)
+    inputs, results = step.slots[: len(executable.inputs)], step.slots[len(executable.inputs) :]
+    positions = {tensor.name: slot for tensor, slot in zip(executable.inputs, inputs)} | dict(step.scalars)
+    bound = Bound(executable, open_device(where), sizes, positions)
+    allocators = list(zip(results, bound.allocators(TORCH, place)))
+    allocate_arena = TORCH.allocator(UINT8, (bound.arena_bytes,), place) if bound.arena_bytes else None
+    queue, aligned = TORCH.queue(place), [i for i, t in enumerate(executable.inputs) if t.aligned]
+
+    def launch(slots: Slots) -> None:
+        for slot, allocate in allocators:
+            slots[slot] = allocate()
+        addresses = [_address(slots[slot]) for slot in step.slots]
+        if place is not HOST and reduce(operator.or_, map(addresses.__getitem__, aligned), 0) % ALIGNMENT:
+            return launch_on_copies(slots)
+        arena = allocate_arena and allocate_arena()
+        arena_address = 0 if arena is None else _address(arena)
+        if word or not executable.faults:
+            return bound.launch(addresses, arena_address, word.handle if word else 0, slots, queue())
+        fault = ctypes.c_int32()
+        bound.launch(addresses, arena_address, ctypes.addressof(fault), slots, queue())
+        if fault.value:
+            raise bound.fault(fault.value)
+
+    def launch_on_copies(slots: Slots) -> None:
+        """Dynamo does not guard where a tensor starts."""
+        originals = {i: slots[inputs[i]] for i in aligned if _address(slots[inputs[i]]) % ALIGNMENT}
+        for i, tensor in originals.items():
+            slots[inputs[i]] = _copy(tensor, tensor.stride())
+        launch(slots)
+        for i, tensor in originals.items():
+            slots[inputs[i]] = tensor.copy_(slots[inputs[i]]) if i in executable.written else tensor
+
+    return launch

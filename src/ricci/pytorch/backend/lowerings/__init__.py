@@ -1,0 +1,19 @@
+"""ATen operators as tensor IR. Each module adds one family to the table."""
+
+from ricci.pytorch.backend.lowerings import (  # noqa: F401
+    attention,
+    convolution,
+    creation,
+    indexing,
+    losses,
+    norms,
+    notation,
+    pointwise,
+    pooling,
+    products,
+    reductions,
+    views,
+)
+from ricci.pytorch.backend.lowerings.table import LOWERINGS
+
+__all__ = ["LOWERINGS"]
