@@ -1,14 +1,12 @@
 """One graph of ATen operators becomes a plan."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ricci.ir.tensor import Program
 from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.options import Options
-from ricci.pytorch.backend.plan import Call, Kernels, Plan
+from ricci.pytorch.backend.plan import Kernels, Plan
 from ricci.pytorch.backend.translation import Translation
 from ricci.runtime.pipeline import compile_program
 
@@ -17,20 +15,13 @@ def plan_for(module: GraphModule, options: Options) -> Plan:
     with _disable_current_modes():
         translation = Translation(module, options)
         stages, outputs = translation.run()
-    steps: list[Kernels | Call] = []
-    with ThreadPoolExecutor() as compilers:
-        started: set[str] = set()
-        for stage in stages:
-            steps.append(step := _kernels(stage, translation) if isinstance(stage, Program) else stage)
-            for launch in step.executable.launches if isinstance(step, Kernels) else ():
-                if launch.entry.source not in started:
-                    started.add(launch.entry.source)
-                    compilers.submit(open_device(translation.device).load, launch.entry)
+    steps = [_kernels(stage, translation) if isinstance(stage, Program) else stage for stage in stages]
     slots, measures = len(translation.stages), tuple(translation.measures)
     return Plan(translation.device, slots, translation.constants, measures, tuple(steps), outputs)
 
 
 def _kernels(program: Program, translation: Translation) -> Kernels:
-    executable = compile_program(program, open_device(translation.device).target)
+    device = open_device(translation.device)
+    executable = compile_program(program, device.target, device=device)
     slots = tuple(map(translation.stages.slot, executable.inputs + executable.results))
     return Kernels(executable, slots, translation.stages.scalars_of(program))

@@ -11,7 +11,7 @@ from ricci.ir.dtypes import INDEX, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
-from ricci.ir.tensor import Fault, Map, Reduce, Statement, Tensor, Write, tensor_over
+from ricci.ir.tensor import Fault, Map, Reduce, Scan, Statement, Tensor, Write, tensor_over
 from ricci.pytorch.backend.arrays import (
     Array,
     Shape,
@@ -107,6 +107,15 @@ class Context:
         )
         self.depths |= dict.fromkeys(results, ops.product(shape[d] for d in reduced))
         return [_reading(result, rows, left, order) for result in results]
+
+    def scan(self, monoid: monoids.Monoid, terms: Sequence[Array], dimension: int) -> list[Array]:
+        """An array for each part of the state. The dimension has more than one point."""
+        shape = terms[0].shape
+        parts, order = [[] if axis is ops.ZERO else [axis] for axis in axes_of(shape)], self._order(shape)
+        axes, values = tuple(axis for d in order for axis in parts[d]), tuple(term.value for term in terms)
+        results = tuple(self.tensor(value.dtype, axes) for value in values)
+        self.statements.append(Scan(results, axes, values, parts[dimension][0], monoid, origins=(self.name,)))
+        return [_reading(result, shape, parts, order) for result in results]
 
     def fold(
         self,

@@ -21,6 +21,7 @@ from ricci.pytorch.backend.plan import leaves
 _LARGEST_VALUE = 250  # nodes; this keeps the time to lower a graph linear
 _MOST_READS = 24  # a kernel has few registers for addresses
 _MOST_REPEATED_WORK = 40  # instructions an element
+_RANDOM_WORK = 30  # instructions a word
 _WIDEST_STREAM = 256  # as in `transforms.streams`
 _THIN = 64  # a product whose result is this much smaller than an operand uses each element few times
 _BROADCAST = 8
@@ -69,6 +70,7 @@ def is_worth_storing(array: Array, readers: list[Use], context: Context) -> bool
         if any(use.is_reordered or use.kind not in fusing for use in readers):
             return True
     work = sum(10 if node.op in TRANSCENDENTALS else 1 for node in array.nodes if _is_arithmetic(node))
+    work += _RANDOM_WORK * sum(node.op is Prim.PHILOX for node in array.nodes)
     if any(_elements(use.reader) >= _BROADCAST * size for use in readers if use.kind is Kind.POINTWISE):
         is_statistic = any(tensor in context.depths and count == size for tensor, count in read.items())
         if work > (0 if is_statistic else 9) and size > 1:

@@ -11,7 +11,9 @@ from ricci.pytorch.backend.lowerings import (  # noqa: F401
     pointwise,
     pooling,
     products,
+    random,
     reductions,
+    scans,
     views,
 )
 from ricci.pytorch.backend.lowerings.table import LOWERINGS

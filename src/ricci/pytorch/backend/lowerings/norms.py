@@ -137,13 +137,15 @@ def _batch_norm(
 
 
 @lowers(aten._native_batch_norm_legit_no_training, kind=Kind.POINTWISE)
-def _batch_norm_in_evaluation(c: Context, *args: Any) -> list[Array]:
-    return _batch_norm(c, *(*args[:5], False, *args[5:]))
+def _batch_norm_in_evaluation(
+    c: Context, x: Array, w: Any, b: Any, m: Any, v: Any, *args: Any
+) -> list[Array]:
+    return _batch_norm(c, x, w, b, m, v, False, *args)
 
 
 @lowers(aten._native_batch_norm_legit.no_stats, kind=Kind.REDUCTION)
-def _batch_norm_without_statistics(c: Context, *args: Any) -> list[Array]:
-    return _batch_norm(c, *(*args[:3], None, None, *args[3:]))
+def _batch_norm_without_statistics(c: Context, x: Array, weight: Any, bias: Any, *args: Any) -> list[Array]:
+    return _batch_norm(c, x, weight, bias, None, None, *args)
 
 
 @lowers(aten.native_batch_norm_backward, kind=Kind.REDUCTION)

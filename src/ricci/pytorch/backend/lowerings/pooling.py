@@ -86,7 +86,7 @@ def _average_pool(
     sums = c.fold(monoids.SUM, c.shape, [w.size for w in windows], lambda *i: padded(x, _sources(windows, i)))
     if not x.dtype.is_float:
         raise UnsupportedError("it averages integers")
-    return c.map(lambda *i: sums[i] / _divisor(x, windows, i, counts_padding, given))
+    return c.map(lambda *i: sums[i] / _divisor(x, windows, i, bool(counts_padding), given))
 
 
 def _average_pool_backward(rank: int, c: Context, gradient: Array, x: Array, *args: Any) -> Array:
