@@ -125,6 +125,7 @@ class Kernel:
     threads: int = 1
     resident_blocks: int = 1  # how many must fit on a core at once; this caps a thread's registers
     cluster: int = 1  # consecutive blocks that run together, and can reach each other's shared memory
+    waits: bool = False  # whether it first waits for the kernel before it, and so may be started early
 
     @property
     def views(self) -> tuple[View, ...]:

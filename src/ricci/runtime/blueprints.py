@@ -61,7 +61,7 @@ def _schedule(form: Form, group: Group, stored: Set[Tensor], target: Target) -> 
 
 
 @lru_cache(_REMEMBERED)
-def blueprint_of(draft: Draft, parameters: Parameters) -> Blueprint:
+def blueprint_of(draft: Draft, parameters: Parameters, waits: bool) -> Blueprint:
     """Where the parameters split the group, that of the step whose blocks take shares."""
     form, schedule = draft.form, draft.schedule
     steps = split(form.group, parameters.shares)
@@ -71,7 +71,7 @@ def blueprint_of(draft: Draft, parameters: Parameters) -> Blueprint:
         if schedule.nest.axes != draft.schedule.nest.axes:  # without the later statements, more may merge
             parameters = replace(schedule.default(), shares=parameters.shares)
     built = schedule.build(parameters)
-    kernel = schedules.finish(schedule.nest, built)
+    kernel = replace(schedules.finish(schedule.nest, built), waits=waits)
     listed = [*form.tensors, *steps.results]
     provenance = Provenance(
         statements=(),
@@ -103,4 +103,5 @@ def _entry(kernel: Kernel, target: Target) -> Entry:
         raise LimitError(f"a kernel needs {needed:,} bytes of shared memory, of {most:,}")
     source, types = target.source(kernel), tuple(number.dtype for number in kernel.numbers)
     trace("source", str, source)
-    return Entry(source, len(kernel.buffers), types, kernel.threads, needed, kernel.is_pooled, kernel.cluster)
+    block = kernel.threads, needed, kernel.is_pooled, kernel.cluster
+    return Entry(source, len(kernel.buffers), types, *block, kernel.waits)

@@ -20,7 +20,7 @@ from ricci.runtime.forms import Form
 from ricci.runtime.linker import Scheduled, link
 from ricci.runtime.tracing import is_tracing, trace
 from ricci.schedules.schedule import Parameters, Schedule
-from ricci.targets.device import Device, Entry, Target
+from ricci.targets.device import FEWEST_CHAINED, Device, Entry, Target
 from ricci.transforms.column_sums import absorb_column_sums
 from ricci.transforms.fusion import Group, fuse
 from ricci.transforms.shares import split
@@ -74,6 +74,7 @@ def compile_program(
     program = _transformed(program, target)
     scheduler = _Scheduler(program, target)
     groups, stored = scheduler.groups(program.statements, program.kept)
+    scheduler.waits = target.capabilities.overlaps_kernels and len(groups) >= FEWEST_CHAINED
     kernels: list[Scheduled] = []
     with _loading_ahead(device) as load:
         for site, group in enumerate(groups):
@@ -109,6 +110,7 @@ class _Scheduler:
         self.facts = tuple(requirement.holds for requirement in program.requirements)
         self.faults: list[Fault] = []
         self.chosen: dict[Draft, Parameters] = {}
+        self.waits = False  # whether its kernels are made to overlap in a chain
 
     def groups(self, statements: Iterable[Statement], kept: set[Tensor]) -> tuple[list[Group], set[Tensor]]:
         """Those with work to do, and the results that reach memory. `kept` are needed afterwards."""
@@ -133,7 +135,7 @@ class _Scheduler:
         parameters = planned or self.chosen.get(draft) or choose_parameters(draft.schedule, self.target)
         if not planned and parameters.shares == 1:  # a merge may have the form of what it merges
             self.chosen[draft] = parameters
-        blueprint = blueprint_of(draft, parameters)
+        blueprint = blueprint_of(draft, parameters, self.waits)
         steps = split(group, parameters.shares)
         for earlier in steps.earlier:
             yield from self.kernels(earlier, set(earlier.results), site)

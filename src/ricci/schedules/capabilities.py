@@ -29,6 +29,7 @@ class Capabilities:
     l2_bytes: int = 512 << 10
     matrix: MatrixUnits | None = None
     delays_loads: bool = False  # whether its compiler moves a load down to its use, to save registers
+    overlaps_kernels: bool = False  # whether a kernel can be started while the one before it still runs
 
     @property
     def resident_row(self) -> int:

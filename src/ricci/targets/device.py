@@ -65,6 +65,7 @@ class Entry:
     shared_bytes: int
     is_pooled: bool = False  # whether the launch provides the shared memory
     cluster: int = 1
+    waits: bool = False  # as in `Kernel`
     views: tuple[BoundView, ...] = ()  # once the sizes are known
 
     @property

@@ -32,7 +32,7 @@ _FAMILIES = (
     (r"cp\.async\.bulk\.tensor\.3d\.global\.shared::cta\.bulk_group", "store_box", ""),
     (r"mapa\.shared::cluster\.u32", "mapa", ""),
     (r"(mov|selp|setp\.ne)\.[bsuf]\d+", r"\1", ""),
-    (r"(?:fence|setmaxnreg)\..*", "no_effect", ""),
+    (r"(?:fence|setmaxnreg|griddepcontrol)\..*", "no_effect", ""),
 )
 
 

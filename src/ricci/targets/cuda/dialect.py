@@ -39,6 +39,17 @@ def _hidden_negation(expr: Expr) -> str | None:
     return None
 
 
+def _wait(printed: kernel.Kernel) -> str:
+    """The next kernel may start only once this one has waited, so no more than two are ever under way.
+
+    Restricted pointers are operands, since "memory" covers only what the instruction could know of.
+    """
+    written = ", ".join(f'"l"({buffer.name})' for buffer in printed.buffers if buffer.writable)
+    return (
+        f'  asm volatile("griddepcontrol.wait; griddepcontrol.launch_dependents;" : : {written} : "memory");'
+    )
+
+
 class Cuda(ThreadDialect):
     has_quick_exp2 = True
     barrier = "__syncthreads();"
@@ -116,9 +127,7 @@ class Cuda(ThreadDialect):
         return call("atomicCAS", 3)
 
     def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:
-        parameters = [
-            f"{'const ' * (not b.writable)}{self.element(b)}* __restrict__ {b.name}" for b in printed.buffers
-        ]
+        parameters = [self._pointer(buffer, printed.waits) for buffer in printed.buffers]
         parameters += [
             f"{self.type(n.dtype)} {name}" for n, name in zip(printed.numbers, number_names(printed))
         ]
@@ -131,9 +140,16 @@ class Cuda(ThreadDialect):
             f'extern "C" __global__ void __launch_bounds__({printed.threads}{resident}){cluster}',
             f"{ENTRY}({', '.join(parameters)}) {{",
             *self._shared(printed),
+            *[_wait(printed)] * printed.waits,
             *body,
             "}",
         ]
+
+    def _pointer(self, buffer: kernel.Buffer, waits: bool) -> str:
+        """`const __restrict__` says that memory is constant from the start, so a load could pass the wait."""
+        is_restricted = buffer.writable or not waits
+        qualified = f"{'const ' * (not buffer.writable)}{self.element(buffer)}*"
+        return f"{qualified}{' __restrict__' * is_restricted} {buffer.name}"
 
     def _shared(self, printed: kernel.Kernel) -> list[str]:
         if not printed.is_pooled:

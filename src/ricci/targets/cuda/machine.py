@@ -52,4 +52,5 @@ def capabilities(architecture: str, measured: tuple[int, int] | None = None) -> 
         shared_bytes=48 << 10,
         matrix=_matrix_units(architecture),
         delays_loads=True,
+        overlaps_kernels=version(architecture) >= 90,
     )

@@ -15,8 +15,9 @@ from ricci.errors import AllocationError, LimitError, TargetError
 from ricci.targets.cuda import machine
 from ricci.targets.cuda.compiler import INSTALL, compile_image, compiler_name
 from ricci.targets.cuda.dialect import Cuda
+from ricci.targets.cuda.graphs import Replayer
 from ricci.targets.cuda.tensor_maps import TensorMap
-from ricci.targets.device import Accelerator, Entry, Handle, Launcher, Target
+from ricci.targets.device import Accelerator, Chain, ChainLauncher, Entry, Handle, Launcher, Target
 from ricci.targets.dialect import ENTRY
 
 _MOST_BLOCKS = 2**31 - 1
@@ -85,6 +86,8 @@ class CudaDevice(Accelerator):
         )
         self.target = Target(f"cuda:{architecture}", capabilities, Cuda(wanted), name, precompile)
         self.version, self.flush_bytes = own, 5 * self._attribute("L2_CACHE_SIZE")
+        # Whether, in graphs built from now on, a kernel that waits is started while the one before it runs.
+        self.overlaps_kernels = capabilities.overlaps_kernels
 
     def _attribute(self, name: str) -> int:
         attribute = getattr(self.driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
@@ -136,7 +139,7 @@ class CudaDevice(Accelerator):
         if blocks > _MOST_BLOCKS:
             raise LimitError(f"the kernel needs {blocks:,} blocks, and a CUDA grid holds {_MOST_BLOCKS:,}")
         function, count = ctypes.c_void_p(int(self.load(entry))), entry.buffers + len(entry.numbers)
-        maps = [TensorMap(view, self._function("cuTensorMapEncodeTiled")) for view in entry.views]
+        maps = self.tensor_maps(entry)
         # A CUlaunchConfig, the arguments, and the table of pointers to them that the driver reads.
         memory = ctypes.create_string_buffer(_CONFIGURATION.size + 16 * count + 8 * len(maps))
         pool = entry.shared_bytes * entry.is_pooled
@@ -164,10 +167,19 @@ class CudaDevice(Accelerator):
 
         return launch
 
+    def chain_launcher(self, chain: Chain) -> ChainLauncher:
+        return Replayer(self, chain)
+
+    def tensor_maps(self, entry: Entry) -> list[TensorMap]:
+        return [TensorMap(view, self._function("cuTensorMapEncodeTiled")) for view in entry.views]
+
+    def address_of(self, name: str, version: int = 12000) -> int:
+        """Of the driver's function, with the signature that it had in that version of CUDA."""
+        return int(_checked(self.driver.cuGetProcAddress(name.encode(), version, 0), "opening the driver"))
+
     def _function(self, name: str) -> Any:
         """The driver's function itself: the bindings' wrappers take microseconds to convert arguments."""
-        address = _checked(self.driver.cuGetProcAddress(name.encode(), 12000, 0), "opening the driver")
-        function = ctypes.CFUNCTYPE(ctypes.c_int)(int(address))
+        function = ctypes.CFUNCTYPE(ctypes.c_int)(self.address_of(name))
         function.argtypes = None  # type: ignore[assignment]
         return function
 
