@@ -197,6 +197,10 @@ def _reduce_last_axis(monoid: monoids.Monoid, terms: list[Array]) -> list[Array]
         case monoids.Select():
             best = terms[0].argmax(-1) if monoid is monoids.ARGMAX else terms[0].argmin(-1)
             return [np.take_along_axis(term, best[..., None], -1)[..., 0] for term in terms]
+        case monoids.Moments():
+            counts, means, squares = terms
+            mean = (counts * means).sum(-1) / np.maximum(counts.sum(-1), 1)
+            return [counts.sum(-1), mean, (squares + counts * (means - mean[..., None]) ** 2).sum(-1)]
     exponents, *weights = terms
     peak = exponents.max(-1)
     powers = np.exp(exponents - np.where(peak == -np.inf, 0, peak)[..., None])

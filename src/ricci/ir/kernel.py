@@ -208,5 +208,9 @@ def nodes(body: Body) -> Iterator[Expr]:
     return walk(expr for step in steps(body) for expr in operands(step))
 
 
+def numbers_in(body: Body) -> tuple[Expr, ...]:
+    return tuple(node for node in nodes(body) if node.op in (Prim.SIZE, Prim.SCALAR))
+
+
 def vector_lengths(body: Body) -> set[int]:
     return {expr.lanes for expr in nodes(body)} - {1}

@@ -163,8 +163,29 @@ class ExpSum(Monoid):
         return self.fold([state, *terms])
 
 
+@dataclass(frozen=True)
+class Moments(Monoid):
+    """(count, mean, sum of squared distances from it): a variance in one sweep, where nothing cancels."""
+
+    def identity(self, dtypes: Sequence[DType]) -> State:
+        return tuple(ops.const(0, dtype) for dtype in dtypes)
+
+    def combine(self, a: State, b: State) -> State:
+        count, step = a[0] + b[0], b[1] - a[1]
+        share = b[0] / ops.maximum(count, 1)
+        return count, a[1] + step * share, a[2] + b[2] + step * a[0] * (step * share)
+
+    def fold(self, states: Sequence[State]) -> State:
+        """Single values need no division."""
+        if len(states) == 1 or not all(n.is_const and n.attr == 1 for n, _, _ in states):
+            return super().fold(states)
+        mean = SUM.fold([state[1:2] for state in states])[0] * (1 / len(states))
+        (squares,) = SUM.fold([((value - mean) * (value - mean),) for _, value, _ in states])
+        return ops.const(len(states), mean.dtype), mean, squares
+
+
 SUM, PRODUCT = Sum("sum", Prim.ADD), Plain("product", Prim.MUL)
 MAX, MIN = Plain("max", Prim.MAX), Plain("min", Prim.MIN)
 ALL, ANY = Plain("all", Prim.AND), Plain("any", Prim.OR)
 ARGMAX, ARGMIN = Select("argmax", MAX), Select("argmin", MIN)
-EXP_SUM = ExpSum("online softmax")
+EXP_SUM, MOMENTS = ExpSum("online softmax"), Moments("moments")

@@ -22,7 +22,7 @@ from ricci.targets.device import Entry, Target
 from ricci.transforms.fusion import Group
 from ricci.transforms.shares import Split, split
 
-_REMEMBERED = 1024  # several times the distinct kernels of a large model's training step
+REMEMBERED = 1024  # several times the distinct kernels of a large model's training step
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,13 +34,13 @@ class Draft:
     schedule: Schedule[Any]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Blueprint:
     """A kernel, and what is known of it without its tensors."""
 
+    kernel: Kernel
     entry: Entry
     blocks: Expr
-    numbers: tuple[Expr, ...]
     views: tuple[tuple[int, View], ...]
     # For each buffer: its place among the form's tensors, then its split's results. None is the fault word.
     places: tuple[int | None, ...]
@@ -51,7 +51,7 @@ class Blueprint:
         return [None if place is None else listed[place] for place in self.places]
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(REMEMBERED)
 def draft_of(form: Form, target: Target) -> Draft:
     return Draft(form, target, _schedule(form, form.group, form.stored, target))
 
@@ -60,7 +60,7 @@ def _schedule(form: Form, group: Group, stored: Set[Tensor], target: Target) -> 
     return schedules.schedule_for(lower(group, stored, form.facts, list(form.faults)), target.capabilities)
 
 
-@lru_cache(_REMEMBERED)
+@lru_cache(REMEMBERED)
 def blueprint_of(draft: Draft, parameters: Parameters, waits: bool) -> Blueprint:
     """Where the parameters split the group, that of the step whose blocks take shares."""
     form, schedule = draft.form, draft.schedule
@@ -85,16 +85,16 @@ def blueprint_of(draft: Draft, parameters: Parameters, waits: bool) -> Blueprint
         site=0,
     )
     return Blueprint(
-        entry=_entry(kernel, draft.target),
+        kernel=kernel,
+        entry=entry_of(kernel, draft.target),
         blocks=built.blocks,
-        numbers=kernel.numbers,
         views=tuple((kernel.buffers.index(view.buffer), view) for view in kernel.views),
         places=tuple(None if b is FAULT else listed.index(schedule.nest.tensors[b]) for b in kernel.buffers),
         provenance=provenance,
     )
 
 
-def _entry(kernel: Kernel, target: Target) -> Entry:
+def entry_of(kernel: Kernel, target: Target) -> Entry:
     trace("kernel IR", show_kernel, kernel)
     verify_kernel(kernel)
     device, needed = target.capabilities, kernel.shared_offsets[-1]

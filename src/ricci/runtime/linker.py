@@ -20,7 +20,7 @@ class Scheduled:
 
     def launch(self, handles: dict[Tensor | None, int]) -> Launch:
         made, buffers = self.blueprint, tuple(handles[tensor] for tensor in self.tensors)
-        return Launch(made.entry, made.blocks, buffers, made.numbers, self.provenance, made.views)
+        return Launch(made.entry, made.blocks, buffers, made.kernel.numbers, self.provenance, made.views)
 
 
 def link(

@@ -15,6 +15,7 @@ from ricci.ir.printer import show_program
 from ricci.ir.tensor import Fault, Program, Reduce, Statement, Tensor, inputs_of, volume
 from ricci.ir.verify import verify_program
 from ricci.runtime.blueprints import Draft, blueprint_of, draft_of
+from ricci.runtime.bundles import bundled
 from ricci.runtime.executable import Executable
 from ricci.runtime.forms import Form
 from ricci.runtime.linker import Scheduled, link
@@ -27,6 +28,7 @@ from ricci.transforms.shares import split
 from ricci.tuning import records
 
 Plan = tuple[Parameters, ...]  # for each site: each fused group, in order
+_FEWEST_BUNDLED = 8  # groups
 
 
 def choose_parameters(schedule: Schedule[Any], target: Target) -> Parameters:
@@ -76,20 +78,30 @@ def compile_program(
     groups, stored = scheduler.groups(program.statements, program.kept)
     scheduler.waits = target.capabilities.overlaps_kernels and len(groups) >= FEWEST_CHAINED
     kernels: list[Scheduled] = []
+    made: Iterable[Scheduled] = (
+        scheduled
+        for site, group in enumerate(groups)
+        for scheduled in scheduler.kernels(group, stored, site, plan[site] if plan else None)
+    )
+    if len(groups) >= _FEWEST_BUNDLED and not (plan or target.capabilities.vector_bytes):
+        made = bundled(made, target)  # but the sites of a trial are timed apart
     with _loading_ahead(device) as load:
-        for site, group in enumerate(groups):
-            for scheduled in scheduler.kernels(group, stored, site, plan[site] if plan else None):
-                kernels.append(scheduled)
-                load(scheduled.blueprint.entry)
+        for scheduled in made:
+            kernels.append(scheduled)
+            load(scheduled.blueprint.entry)
         return link(program, target, kernels, tuple(scheduler.faults))
 
 
-def schedules_of(program: Program, target: Target) -> list[Schedule[Any]]:
+def forms_of(program: Program, target: Target) -> list[Form]:
     """One for each site."""
     program = _transformed(program, target)
     scheduler = _Scheduler(program, target)
     groups, stored = scheduler.groups(program.statements, program.kept)
-    return [draft_of(scheduler.form(group, stored), target).schedule for group in groups]
+    return [scheduler.form(group, stored) for group in groups]
+
+
+def schedules_of(program: Program, target: Target) -> list[Schedule[Any]]:
+    return [draft_of(form, target).schedule for form in forms_of(program, target)]
 
 
 def _transformed(program: Program, target: Target) -> Program:

@@ -4,7 +4,6 @@ from typing import Any
 
 from ricci.ir import kernel
 from ricci.ir.builder import Builder
-from ricci.ir.prims import Prim
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.contraction_threads import ThreadContraction
 from ricci.schedules.contraction_vectors import VectorContraction
@@ -45,8 +44,7 @@ def schedule_for(nest: Nest, device: Capabilities) -> Schedule[Any]:
 def finish(nest: Nest, built: Builder) -> kernel.Kernel:
     """The kernel, taking as parameters whatever its body uses."""
     body = tuple(built.body)
-    numbers = tuple(node for node in kernel.nodes(body) if node.op in (Prim.SIZE, Prim.SCALAR))
     buffers = (*nest.tensors, *([FAULT] if any(put.buffer is FAULT for put in nest.puts) else []))
     block = built.threads, built.resident_blocks, built.cluster
     shared = tuple(sorted(built.buffers, key=lambda buffer: -buffer.boundary))  # which needs no padding
-    return kernel.Kernel(buffers, numbers, shared, body, *block)
+    return kernel.Kernel(buffers, kernel.numbers_in(body), shared, body, *block)

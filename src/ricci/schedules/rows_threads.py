@@ -94,6 +94,11 @@ class ThreadRows(Schedule[ThreadParameters]):
         reused = rows.reuse_axis(nest, None)
         if reused is not None and length(reused) < 8:
             tile[reused] = length(reused)
+        inner = next(iter(tile))
+        if (packed := period(nest.exprs, inner)) > 1:  # whole runs of words, and rows to share what they meet
+            tile[inner] = dividing(inner, min(32, 4 * packed))
+            if reused is not None:
+                tile.setdefault(reused, dividing(reused, 4))
         held = prod(tile.values())
         tiles, row_tiles = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile)
         batch = max(1, min(8, _THREAD_POINTS // held))

@@ -1,5 +1,8 @@
 """One graph of ATen operators becomes a plan."""
 
+from dataclasses import replace
+
+import torch
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
@@ -8,20 +11,31 @@ from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import Kernels, Plan
 from ricci.pytorch.backend.translation import Translation
+from ricci.runtime import tuner
 from ricci.runtime.pipeline import compile_program
+from ricci.runtime.specimens import untuned_kernels
 
 
 def plan_for(module: GraphModule, options: Options) -> Plan:
     with _disable_current_modes():
         translation = Translation(module, options)
         stages, outputs = translation.run()
+    if options.tune:
+        _tune([stage for stage in stages if isinstance(stage, Program)], translation.device, options.tune)
     steps = [_kernels(stage, translation) if isinstance(stage, Program) else stage for stage in stages]
     slots, measures = len(translation.stages), tuple(translation.measures)
     return Plan(translation.device, slots, translation.constants, measures, tuple(steps), outputs)
 
 
+def _tune(programs: list[Program], where: torch.device, trials: int) -> None:
+    device = open_device(where)
+    problem = untuned_kernels(programs, device.target)
+    if problem and tuner.tune(problem, device, where.type, where.index or 0, trials, None).interrupted:
+        raise KeyboardInterrupt
+
+
 def _kernels(program: Program, translation: Translation) -> Kernels:
     device = open_device(translation.device)
-    executable = compile_program(program, device.target, device=device)
+    executable = compile_program(replace(program, lends_results=True), device.target, device=device)
     slots = tuple(map(translation.stages.slot, executable.inputs + executable.results))
     return Kernels(executable, slots, translation.stages.scalars_of(program))

@@ -5,11 +5,22 @@ from typing import Any
 
 from ricci.ir import ops
 from ricci.ir.expr import Expr
+from ricci.ir.monoids import MOMENTS
 from ricci.pytorch.backend.arrays import Array, Number
 from ricci.pytorch.backend.context import Context
 from ricci.pytorch.backend.lowerings.pointwise import rsqrt
-from ricci.pytorch.backend.lowerings.reductions import count_of, moments, number, result, total, values_of
+from ricci.pytorch.backend.lowerings.reductions import (
+    count_of,
+    folded,
+    moments,
+    number,
+    result,
+    total,
+    values_of,
+)
 from ricci.pytorch.backend.lowerings.table import Kind, aten, lowers
+
+_LONGEST_RESIDENT = 16384  # a longer row, or a column, would be read from memory twice
 
 
 def _affine(value: Expr, weight: Array | None, bias: Array | None = None) -> Expr:
@@ -25,7 +36,12 @@ def _statistic(c: Context, x: Array, over: Sequence[int], value: Expr) -> Expr:
 
 def _standardised(c: Context, x: Array, over: Sequence[int], eps: Number) -> tuple[Expr, Expr, Expr]:
     """The mean, the reciprocal of the standard deviation, and the sum of squared distances."""
-    mean, squares = moments(c, x, over)
+    is_batch = 0 in over and 1 not in over and x.rank > 1
+    if is_batch or ops.hint(ops.product(x.shape[d] for d in over)) > _LONGEST_RESIDENT:
+        one, zero = (ops.const(n, x.value.dtype) for n in (1, 0))
+        _, mean, squares = (part.value for part in folded(c, MOMENTS, x.shape, over, one, x.value, zero))
+    else:
+        mean, squares = moments(c, x, over)
     return mean, _statistic(c, x, over, rsqrt(squares / count_of(x, over) + number(eps, x.dtype))), squares
 
 

@@ -1,6 +1,6 @@
 """Operators that only rearrange elements. Each becomes a map of indices."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -8,7 +8,7 @@ from ricci.errors import UnsupportedError
 from ricci.ir import ops
 from ricci.ir.division import divided
 from ricci.ir.expr import Expr
-from ricci.pytorch.backend.arrays import Array, Number, inverse, unravel
+from ricci.pytorch.backend.arrays import Array, Number, dense_strides, inverse, outermost_first, unravel
 from ricci.pytorch.backend.context import Context, Update
 from ricci.pytorch.backend.lowerings.table import Kind, aten, lowers, prims
 
@@ -122,8 +122,9 @@ def _repeat(c: Context, x: Array, _: Any) -> Array:
     return x.view(c.shape, lambda *i: (divided(j % n) for j, n in zip(i[len(i) - x.rank :], x.shape)))
 
 
-@lowers(aten.as_strided, kind=Kind.VIEW)
-def _as_strided(c: Context, x: Array, shape: Any, strides: Sequence[Number], start: Any = None) -> Array:
+def _striding(
+    c: Context, x: Array, shape: Any, strides: Sequence[Number], start: Any
+) -> Callable[..., list[Expr]]:
     """Only within the elements of a dense tensor, since it has no others here."""
     like = c.given[0]
     numbers = [*like.shape, *like.stride(), like.storage_offset(), *shape, *strides, start or 0]
@@ -140,7 +141,24 @@ def _as_strided(c: Context, x: Array, shape: Any, strides: Sequence[Number], sta
         indices = unravel(sum(map(Expr.__mul__, i, strides), ops.const(first)), stored)
         return [indices[place] for place in inverse(order)]
 
-    return x.view(c.shape, source)
+    return source
+
+
+@lowers(aten.as_strided, kind=Kind.VIEW)
+def _as_strided(c: Context, x: Array, shape: Any, strides: Sequence[Number], start: Any = None) -> Array:
+    return x.view(c.shape, _striding(c, x, shape, strides, start))
+
+
+@lowers(aten.as_strided_scatter)
+def _as_strided_scatter(
+    c: Context, x: Array, part: Array, shape: Any, strides: Any, start: Any = None
+) -> Array:
+    source, steps = _striding(c, x, shape, strides, start), tuple(map(ops.lift, strides))
+    order = outermost_first(part.shape, steps)
+    pairs = zip(part.shape, steps, dense_strides(part.shape, order))
+    if x.shape == (part.count,) and all(n is ops.ONE or a is b for n, a, b in pairs):
+        return part.permuted(order).reshaped(x.shape).to(c.dtype)
+    return c.scatter(x, part.shape, lambda *i: Update(source(*i), part[i]))
 
 
 # Arrays that are put together from several.

@@ -1,0 +1,48 @@
+"""Independent kernels as one, whose blocks are divided among them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ricci.ir import kernel, ops
+from ricci.ir.builder import Builder
+from ricci.ir.expr import Expr, Rewriter
+from ricci.ir.kernel import Body, Buffer, Kernel
+from ricci.ir.prims import Prim
+
+
+def abreast(parts: Sequence[tuple[Kernel, Expr]]) -> tuple[Kernel, Expr]:
+    """Each comes with its number of blocks, and all have equal blocks. Their buffers stay in order."""
+    first = parts[0][0]
+    b = Builder(sum((blocks for _, blocks in parts), ops.ZERO), first.threads)
+    buffers: list[Buffer] = []
+    start = ops.ZERO
+    for number, (part, blocks) in enumerate(parts):
+        renamed = {old: replace(old, name=f"{old.name}_{number}") for old in part.buffers + part.shared}
+        buffers += renamed.values()
+        for _ in b.when((b.block >= start) & (b.block < start + blocks)):
+            b.body += _moved(part.body, renamed, b.index(ops.maximum(b.block - start, 0), blocks.high))
+        start += blocks
+    body = tuple(b.body)
+    whole = replace(
+        first,
+        buffers=tuple(buffer for buffer in buffers if buffer.space == "global"),
+        numbers=kernel.numbers_in(body),
+        shared=tuple(buffer for buffer in buffers if buffer.space == "shared"),
+        body=body,
+    )
+    return whole, b.blocks
+
+
+def _moved(body: Body, renamed: dict[Buffer, Buffer], block: Expr) -> Body:
+    def move(_: Expr, new: Expr) -> Expr:
+        if new.op in (Prim.LOAD, Prim.ADDRESS):
+            return ops.make(new.op, new.dtype, new.args, renamed[new.attr])
+        return block if new.op is Prim.BLOCK else new
+
+    def redirect(run: Body) -> Iterator[kernel.Step]:
+        for step in run:
+            if isinstance(step, kernel.Store | kernel.Prefetch):
+                step = replace(step, buffer=renamed[step.buffer])
+            yield step
+
+    return kernel.map_bodies(kernel.map_exprs(body, Rewriter(move)), redirect)

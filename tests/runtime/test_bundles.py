@@ -1,0 +1,43 @@
+"""Small independent kernels share a launch."""
+
+import numpy as np
+import pytest
+
+import ricci
+from ricci.errors import RangeError
+
+TEXT = """
+    a[A] = u[A] + 1;  b[B] = v[B] * scale;  c[N] +=! x[N, C];  d[M] >=! y[M, C];  e[I] = u[at[I]];
+    v[B] +=. c[0];  f[N] +=! x[N, C] * d[1];  g[M] +=! y[M, C] * c[1];  h[K] = w[K] - v[0]
+"""
+OUTPUTS = list("abcdefgh")
+
+
+def _inputs(seed):
+    random = np.random.default_rng(seed)
+    a, b, n, m, k, c = random.integers(2, 700, 6)
+    shapes = {"u": a, "v": b, "x": (n, c), "y": (m, c), "w": k}
+    floats = {name: random.integers(-3, 4, shape).astype(np.float32) for name, shape in shapes.items()}
+    return floats | {"at": random.integers(0, a, 9), "scale": 2.0}
+
+
+def test_bundles_keep_the_order_of_reads_and_writes(compiled_target):
+    made = ricci.op(TEXT, outputs=OUTPUTS, target=compiled_target)
+    for seed in range(3):  # the later ones have variable sizes
+        given = _inputs(seed)
+        u, v, x, y, w, at = (given[name].copy() for name in ("u", "v", "x", "y", "w", "at"))
+        c, d = x.sum(1), y.max(1)
+        wanted = u + 1, v * 2, c, d, u[at], c * d[1], y.sum(1) * c[1], w - (v[0] + c[0])
+        for found, expected in zip(made(**given), wanted, strict=True):
+            np.testing.assert_array_equal(found, expected)
+        np.testing.assert_array_equal(given["v"], v + c[0])
+    given["at"][3] = len(u)
+    with pytest.raises(RangeError):
+        made(**given)
+
+
+def test_a_gpu_has_fewer_launches_than_groups():
+    counts = [
+        len(ricci.op(TEXT, outputs=OUTPUTS, target=t).explain(**_inputs(0)).kernels) for t in ("cuda", "cpu")
+    ]
+    assert counts[0] <= 6 < counts[1]
