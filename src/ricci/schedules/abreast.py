@@ -20,7 +20,8 @@ def abreast(parts: Sequence[tuple[Kernel, Expr]]) -> tuple[Kernel, Expr]:
         renamed = {old: replace(old, name=f"{old.name}_{number}") for old in part.buffers + part.shared}
         buffers += renamed.values()
         for _ in b.when((b.block >= start) & (b.block < start + blocks)):
-            b.body += _moved(part.body, renamed, b.index(ops.maximum(b.block - start, 0), blocks.high))
+            own = ops.minimum(ops.maximum(b.block - start, 0), blocks.high - 1)  # to keep its range
+            b.body += _moved(part.body, renamed, own)
         start += blocks
     body = tuple(b.body)
     whole = replace(
