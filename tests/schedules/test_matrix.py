@@ -191,3 +191,22 @@ def test_tuned_parameters_survive_a_round_trip_through_a_file(tmp_path, monkeypa
     tuned = replace(schedule.default(), arrangement=schedule.choices()["arrangement"][0], cluster=(1, 2))
     store.save([records.record_of(schedule, preview.target, tuned, 1e-6, 2e-6)])
     assert tuned != schedule.default() and records.recorded(schedule, preview.target) == tuned
+
+
+@pytest.mark.parametrize("columns", [257, 391])
+def test_rows_that_start_at_odd_places_leave_through_shared_memory(columns, matrix_target):
+    op = ricci.op("c[B, M, N] +=! a[B, M, K] * b[N, K]", target=matrix_target)
+    a, b = np.sign(_normal(2, 77, 32)), np.sign(_normal(columns, 32))
+    np.testing.assert_array_equal(op(a, b).astype(np.float64), _exact(a, b))
+    assert "result" in op.source(a, b)
+
+
+def test_three_channels_on_a_side_are_padded(matrix_target, monkeypatch):
+    monkeypatch.setattr(packing, "_FEWEST_PRODUCTS", 0)
+    monkeypatch.setattr(packing, "_FEWEST_USES", 0)
+    text = "w[O, R, S, C]: float32 +=! y[N, H, W, O] * x[N, H + R, W + S, C] where R in 3, S in 3"
+    y, x = np.sign(_normal(2, 9, 7, 16)), np.sign(_normal(2, 11, 9, 3))
+    op = ricci.op(text, target=matrix_target)
+    np.testing.assert_array_equal(op(y, x), ricci.op(text, target="reference")(y, x))
+    (product,) = (kernel for kernel in op.explain(y, x).kernels if kernel.schedule == "matrix contraction")
+    assert not product.missed

@@ -78,6 +78,7 @@ _ELEMENTWISE: dict[Prim, Callable[..., Any]] = {
     Prim.LOG2: np.log2,
     Prim.LOG1P: np.log1p,
     Prim.SQRT: np.sqrt,
+    Prim.QUICK_RECIPROCAL: lambda x: 1 / x,
     Prim.RSQRT: lambda x: 1 / np.sqrt(x),
     Prim.POW: _power,
     Prim.SIN: np.sin,

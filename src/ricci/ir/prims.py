@@ -73,6 +73,7 @@ class Prim(StrEnum):
     LOG1P = auto()
     SQRT = auto()
     RSQRT = auto()
+    QUICK_RECIPROCAL = auto()  # within 1 ulp, but subnormal numbers count as zero
     POW = auto()
     SIN = auto()
     COS = auto()

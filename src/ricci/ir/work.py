@@ -10,7 +10,7 @@ from ricci.ir.tensor import Map, Reduce, Statement, Tensor, Write, volume
 
 _ARITHMETIC = TRANSCENDENTALS | {
     *(Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.FLOORDIV, Prim.MOD, Prim.NEG, Prim.ABS),
-    *(Prim.MAX, Prim.MIN, Prim.SQRT, Prim.RSQRT, Prim.FLOOR, Prim.CEIL, Prim.RINT),
+    *(Prim.MAX, Prim.MIN, Prim.SQRT, Prim.RSQRT, Prim.QUICK_RECIPROCAL, Prim.FLOOR, Prim.CEIL, Prim.RINT),
 }
 
 

@@ -11,7 +11,7 @@ from ricci.ir import ops
 from ricci.ir.builder import Builder
 from ricci.ir.expr import Expr
 from ricci.ir.monoids import Monoid, State
-from ricci.ir.tensor import ALIGNMENT
+from ricci.ir.tensor import ALIGNMENT, volume
 from ricci.schedules import rows
 from ricci.schedules.access import ceil_ratio, contiguous_axis, dividing, length, period, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
@@ -23,6 +23,7 @@ from ricci.schedules.schedule import Parameters, Schedule
 
 _THREAD_POINTS = 32  # what a thread holds at once: enough loads in flight, few enough registers
 _LEAST_SHARE = 4096  # points that a block must get before a reduction is split further
+_FEW_POINTS = 1 << 14  # these take only the time of one thread's code, which runs from a cold cache
 _CORE_REGISTERS = 65536
 _CORE_BYTES_A_CYCLE = 13  # from memory; it varies little between GPUs
 
@@ -64,6 +65,8 @@ class ThreadRows(Schedule[ThreadParameters]):
         tile = {along: self.width(along)}
         if along in nest.columns:
             return self._along_columns(tile)
+        if self._has_few_rows():
+            return self._spread(threads)
         if not rows.is_window(nest):
             return self._along_rows(tile, threads)
         if length(*nest.columns) > _THREAD_POINTS:
@@ -77,6 +80,18 @@ class ThreadRows(Schedule[ThreadParameters]):
         batch = max(1, 4 // prod(tile.values())) if plenty else 1
         return ThreadParameters(1, self._sizes(tile), threads, 1, True, batch)
 
+    def _has_few_rows(self) -> bool:
+        row_count, points = (volume(axes).high for axes in (self.nest.rows, self.nest.axes))
+        is_plain = not self.nest.columns or period(self.nest.exprs, self.nest.columns[-1]) == 1
+        return is_plain and row_count <= _FEW_POINTS and points <= min(2048 * row_count, 16 * _FEW_POINTS)
+
+    def _spread(self, threads: int) -> ThreadParameters:
+        """A thread takes one row, and one batch of its columns."""
+        columns, most = length(*self.nest.columns), self.device.block_threads
+        team = min(power_of_two_above(ceil_ratio(columns, 4)), max(1, most // 8))
+        threads = min(max(threads, 8 * team), most)
+        return ThreadParameters(1, self._sizes({}), threads, team, team == 1, 4 if self.nest.columns else 1)
+
     def _sizes(self, tile: Mapping[Expr, int]) -> tuple[int, ...]:
         return tuple(tile.get(axis, 1) for axis in self.nest.axes)
 
@@ -87,6 +102,7 @@ class ThreadRows(Schedule[ThreadParameters]):
         if blocks >= 2 * self.device.cores:
             return 1
         wanted = min(8 * self.device.cores // blocks, points_each // _LEAST_SHARE)
+        wanted //= 2 if any(len(fold.terms) > 2 for fold in self.nest.folds) else 1  # which merge slowly
         return wanted if wanted >= 4 and self.nest.folds else 1
 
     def _along_columns(self, tile: dict[Expr, int]) -> ThreadParameters:
@@ -102,6 +118,8 @@ class ThreadRows(Schedule[ThreadParameters]):
         held = prod(tile.values())
         tiles, row_tiles = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile)
         batch = max(1, min(8, _THREAD_POINTS // held))
+        if volume(nest.axes).high <= _FEW_POINTS:
+            batch = min(batch, ceil_ratio(tiles, min(512, device.block_threads)))
         team = power_of_two_above(ceil_ratio(tiles, batch))
         if team > device.block_threads or rows.sweeps(nest) == 1:
             filling = power_of_two_above(device.cores * device.core_threads // row_tiles)

@@ -11,7 +11,7 @@ from operator import itemgetter
 
 from ricci.ir import index, ops
 from ricci.ir.dtypes import TFLOAT32, DType
-from ricci.ir.expr import Expr, find, substitute
+from ricci.ir.expr import Expr, Rewriter, find, substitute
 from ricci.ir.monoids import SUM
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import (
@@ -32,6 +32,7 @@ from ricci.transforms.sides import Sides, find_sides
 from ricci.transforms.streams import Stream, find_streams
 
 _LONG_LINE = 512  # elements; a longer line is padded to whole lines of the cache
+_SHORTEST_RUN, _SHORT_LINE = 4, 32  # elements
 _FEWEST_USES = 256  # of each element; a copy costs as much as some 600 multiply-adds on it
 _FEWEST_PRODUCTS = 2**28  # to pay for a launch
 
@@ -170,6 +171,30 @@ class _Packer:
         left, right = (_widened(value, term.dtype) for value in packed)
         return replace(statement, values=(left * right * found.scale,), reduced=reduced)
 
+    def widened_side(self, statement: Reduce, sides: Sides) -> list[Statement]:
+        """Among a side's axes, an odd innermost one misaligns every run, as an image's 3 channels do.
+
+        The product is made for the padding of the operand's copy too, and a map leaves that out.
+        """
+        copies = {copy.results[0] for (_, last), copy in self.copies.items() if last is not None}
+        for read in (read for read in statement.reads if read.attr in copies):
+            axis, others = read.args[-1], [other for other in statement.reads if other is not read]
+            is_inner = any(axis in side and len(side) > 1 for side in (sides.left, sides.right))
+            if (
+                is_inner
+                and axis.high < _SHORT_LINE
+                and axis.high % 2 == 0
+                and all(axis not in o.free for o in others)
+            ):
+                wide = statement.mapped(Rewriter(known={axis: _padded(axis, _SHORTEST_RUN)}))
+                result = tensor_over(f"{statement.results[0].name}.wide", wide.values[0].dtype, wide.axes)
+                kept = (result.read(own_indices(statement.axes)),)
+                return [
+                    replace(wide, results=(result,)),
+                    Map(statement.results, statement.axes, kept, origins=statement.origins),
+                ]
+        return [statement]
+
     def fold(self, statement: Reduce, stream: Stream) -> Reduce:
         """One of a stream's second products, or a sum that needs none."""
         factor, operand = separate(statement.values[-1], stream.width)
@@ -223,18 +248,18 @@ def pack_operands(program: Program, types: Collection[DType]) -> Program:
     """`types` are those that the device's matrix units take."""
     if not types or not any(isinstance(statement, Reduce) for statement in program.statements):
         return program
-    packer, changed = _Packer(program, types), dict[Tensor, Statement]()
+    packer, changed = _Packer(program, types), dict[Tensor, list[Statement]]()
     for stream in find_streams(program.statements, program.readers(), program.kept):
-        changed |= {s.results[0]: packer.product(s, stream.sides) for s in stream.products}
-        changed |= {s.results[0]: packer.fold(s, stream) for s in stream.folds}
+        changed |= {s.results[0]: [packer.product(s, stream.sides)] for s in stream.products}
+        changed |= {s.results[0]: [packer.fold(s, stream)] for s in stream.folds}
     for statement in program.statements:
         if (
             isinstance(statement, Reduce)
             and statement.results[0] not in changed
             and (sides := find_sides(statement))
         ):
-            changed[statement.results[0]] = packer.product(statement, sides)
-    statements = [changed.get(statement.results[0], statement) for statement in program.statements]
+            changed[statement.results[0]] = packer.widened_side(packer.product(statement, sides), sides)
+    statements = [new for old in program.statements for new in changed.get(old.results[0], [old])]
     return program.with_statements(_merged(statements, packer.copies.values())) if packer.copies else program
 
 

@@ -4,13 +4,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule
 
+from ricci.pytorch.backend.bool_masks import spell_out_masks
 from ricci.pytorch.backend.compilation import plan_for
 from ricci.pytorch.backend.decompositions import decompositions
 from ricci.pytorch.backend.execution import Runner
 from ricci.pytorch.backend.options import Options
+from ricci.pytorch.backend.partition import partition
 from ricci.pytorch.backend.plan import Plan
 
 
@@ -24,6 +25,7 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """The entry point. Inductor's modes mean nothing here: graphs are always replayed."""
     chosen = Options.of(options)
+    spell_out_masks(module)
 
     def compile_part(graph: GraphModule, _: Sequence[Any]) -> Runner:
         plan = plan_for(graph, chosen)
@@ -34,7 +36,7 @@ def compile_graph(
     backend = aot_autograd(
         fw_compiler=compile_part,
         decompositions=decompositions(),
-        partition_fn=min_cut_rematerialization_partition,
+        partition_fn=partition,
         keep_inference_input_mutations=True,
     )
     return backend(module, example_inputs)

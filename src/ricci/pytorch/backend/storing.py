@@ -17,13 +17,14 @@ from ricci.pytorch.backend.arrays import Array
 from ricci.pytorch.backend.context import Context
 from ricci.pytorch.backend.lowerings.table import Kind, Lowering
 from ricci.pytorch.backend.plan import leaves
+from ricci.transforms.sides import SHORTEST_SIDE
 
 _LARGEST_VALUE = 250  # nodes; this keeps the time to lower a graph linear
 _MOST_READS = 24  # a kernel has few registers for addresses
 _MOST_REPEATED_WORK = 40  # instructions an element
 _RANDOM_WORK = 30  # instructions a word
 _WIDEST_STREAM = 256  # as in `transforms.streams`
-_THIN = 64  # a product whose result is this much smaller than an operand uses each element few times
+_THIN = 64  # an operand must be this much larger than the result to be worth a prologue
 _BROADCAST = 8
 
 
@@ -91,7 +92,12 @@ def _is_prologue(use: Use, size: int, are_scores: bool, follows_product: bool) -
     result = _first_tensor(use.reader)
     if are_scores:
         return not use.is_reordered and _hint(result.shape[-1]) <= _WIDEST_STREAM and _is_left(use)
-    return not follows_product and _THIN * _elements(use.reader) <= size
+    if follows_product or len(use.lowering.operands) != 2 or result.dim() > 3:  # type: ignore[union-attr]
+        return False
+    return (
+        _hint(result.shape[-1 if _is_left(use) else -2]) < SHORTEST_SIDE
+        and _THIN * _elements(use.reader) <= size
+    )
 
 
 def _is_left(use: Use) -> bool:

@@ -10,4 +10,4 @@ _CONVOLUTIONS = {aten.convolution, aten.convolution_backward}
 
 def is_faster(node: Node, device: torch.device) -> bool:
     packet = getattr(node.target, "overloadpacket", None)
-    return packet in _CONVOLUTIONS and device.type == "cuda"
+    return packet in _CONVOLUTIONS and False

@@ -7,6 +7,7 @@ from ricci.ir.dtypes import BOOL
 from ricci.ir.expr import Expr
 from ricci.ir.intrinsics import Action
 from ricci.ir.tensor import ALIGNMENT
+from ricci.schedules.access import length
 from ricci.schedules.capabilities import MatrixUnits
 from ricci.schedules.folding import emit_puts
 from ricci.schedules.layout import Point, Tiling
@@ -21,6 +22,7 @@ from ricci.schedules.nest import Put
 Sums = Callable[[Point, int, int, int], Point]
 
 _POINTS_A_TURN = 8
+_LONG_ROW, _ROWS_A_TURN = 256, 4
 _SLOTS = 2  # for each subgroup: it fills one while the engine reads the other
 
 
@@ -29,7 +31,21 @@ class Results:
         self.rows, self.columns = rows, columns
         found = ((put, box) for put in puts if units.box_copies and (box := self._strided(put)))
         self.boxed = next(found, None)
-        self.direct = [put for put in puts if not self.boxed or put is not self.boxed[0]]
+        self.staged = self.boxed[0] if self.boxed else next(filter(self._is_ragged, puts), None)
+        self.direct = [put for put in puts if put is not self.staged]
+
+    def _is_ragged(self, put: Put) -> bool:
+        """Whether its rows start at odd places. Then each thread would touch sectors of its own."""
+        axes = self.columns.axes
+        if (
+            put.mask is not ops.TRUE
+            or put.buffer.dtype.size != 2
+            or len(axes) != 1
+            or length(*axes) < _LONG_ROW
+        ):
+            return False
+        start = put.offset - axes[0]
+        return axes[0] not in start.free and index.known_factor(start) % 2 == 1
 
     def _strided(self, put: Put) -> Strided | None:
         # The engine stops short of a line's end only at a multiple of 16 bytes.
@@ -39,7 +55,7 @@ class Results:
         return strided(put.buffer, put.offset, self.rows, self.columns)
 
     def shared_bytes(self, consumers: int) -> int:
-        return consumers // SUBGROUP * _SLOTS * STRIP * BANKS_BYTES if self.boxed else 0
+        return consumers // SUBGROUP * _SLOTS * STRIP * BANKS_BYTES if self.staged else 0
 
 
 class Outlet:
@@ -48,15 +64,15 @@ class Outlet:
     def __init__(self, results: Results, block: Block, is_polite: bool = False) -> None:
         """A polite epilogue pauses often, since it would starve the subgroups that are multiplying."""
         self.results, self.block, self.b, self.is_polite = results, block, block.b, is_polite
-        if results.boxed:
-            dtype, size = results.boxed[0].buffer.dtype, results.shared_bytes(block.staffing.consumers)
+        if results.staged:
+            dtype, size = results.staged.buffer.dtype, results.shared_bytes(block.staffing.consumers)
             self._buffer = self.b.shared("result", dtype, size // dtype.size, BOUNDARY)
 
     def store(self, multiplier: Multiplier, subgroup: Expr, corner: Corner, width: int, sums: Sums) -> None:
         """`corner` has the tile's first row and column."""
         b, results = self.b, self.results
-        boxed = results.boxed and Tile(self._buffer.dtype, STRIP, width, along_depth=True)
-        step, first_column = boxed.panel_width if boxed else width, corner.k + multiplier.first_column
+        tile = results.staged and Tile(self._buffer.dtype, STRIP, width, along_depth=True)
+        step, first_column = tile.panel_width if tile else width, corner.k + multiplier.first_column
         pieces = [
             (strip, start) for strip in range(len(multiplier.first_rows)) for start in range(0, width, step)
         ]
@@ -72,24 +88,53 @@ class Outlet:
                 for i, place in enumerate(multiplier.columns(step))
             }
             emit_puts(b, results.direct, list(points.values()))
-            if results.boxed and boxed:
-                slot = (subgroup * _SLOTS + number % slots) * (STRIP * BANKS_BYTES // boxed.dtype.size)
-                box = column, row, corner.batch(results.boxed[1].layer)
-                self._send(Staged(boxed, self._buffer, slot), points, box, slots)
+            if not tile:
+                continue
+            first = (subgroup * _SLOTS + number % slots) * (STRIP * BANKS_BYTES // tile.dtype.size)
+            slot = Staged(tile, self._buffer, first)
+            if results.boxed:
+                self._send(slot, points, (column, row, corner.batch(results.boxed[1].layer)), slots)
+            else:
+                self._spill(slot, points, Corner(corner.batch, row, column))
+
+    def _fill(self, slot: Staged, points: dict[tuple[Expr, Expr], Point]) -> None:
+        assert self.results.staged
+        self.b.call(Action.SYNC_SUBGROUP)
+        for number, ((row, column), point) in enumerate(points.items()):
+            if self.is_polite and number % _POINTS_A_TURN == 0:
+                self.block.pause()
+            self.b.store(slot.buffer, slot.offset(row, column), point(self.results.staged.value))
+
+    def _spill(self, slot: Staged, points: dict[tuple[Expr, Expr], Point], corner: Corner) -> None:
+        """Neighbouring threads store neighbouring elements."""
+        b, results, width = self.b, self.results, slot.tile.panel_width
+        assert results.staged
+        self._fill(slot, points)
+        b.call(Action.SYNC_SUBGROUP)
+        for turn in b.loop(0, STRIP // _ROWS_A_TURN, unroll=0):
+            starts = range(0, _ROWS_A_TURN * width, SUBGROUP)
+            spots = [
+                (turn * _ROWS_A_TURN + (self.block.lane + i) // width, (self.block.lane + i) % width)
+                for i in starts
+            ]
+            values = [b.let(slot.buffer.load(slot.offset(*spot))) for spot in spots]
+            for (row, column), value in zip(spots, values):
+                point = (
+                    corner.batch
+                    | results.rows.point(corner.place + row)
+                    | results.columns.point(corner.k + column)
+                )
+                b.store(results.staged.buffer, point(results.staged.offset), value, point.valid)
 
     def _send(
         self, slot: Staged, points: dict[tuple[Expr, Expr], Point], corner: Sequence[Expr], slots: int
     ) -> None:
         b, leads, tile = self.b, self.block.lane < 1, slot.tile
         assert self.results.boxed
-        put, box = self.results.boxed
+        _, box = self.results.boxed
         for _ in b.when(leads):
             b.call(Action.AWAIT_STORES, attr=slots - 1)
-        b.call(Action.SYNC_SUBGROUP)
-        for number, ((row, column), point) in enumerate(points.items()):
-            if self.is_polite and number % _POINTS_A_TURN == 0:
-                self.block.pause()
-            b.store(slot.buffer, slot.offset(row, column), point(put.value))
+        self._fill(slot, points)
         b.call(Action.PUBLISH)
         b.call(Action.SYNC_SUBGROUP)
         for _ in b.when(leads):

@@ -73,6 +73,7 @@ class Cuda(ThreadDialect):
             (Prim.CAST, FLOAT16, FLOAT32): value_of("cvt.rn.f16.f32", "h", "f"),
             (Prim.RSQRT, FLOAT32, FLOAT32): call("rsqrtf", 1),
             (Prim.QUICK_EXP2, FLOAT32, FLOAT32): value_of("ex2.approx.ftz.f32", "f", "f"),
+            (Prim.QUICK_RECIPROCAL, FLOAT32, FLOAT32): value_of("rcp.approx.ftz.f32", "f", "f"),
             (Prim.UNIFORM, INT32, INT32): Instruction("__shfl_sync(0xffffffffu, {0}, 0)"),
             **{(op, t, t): call(op, 2) for op in (Prim.MAX, Prim.MIN) for t in (INT32, INT64)},
         }

@@ -92,6 +92,7 @@ EXPANSIONS: dict[Prim, Callable[[Expr], Expr | None]] = {
     Prim.NARROW_PAIR: lambda expr: ops.joined_bits([ops.cast(arg, expr.attr) for arg in expr.args]),
     Prim.ABS: _absolute,
     Prim.POW: _integer_power,
+    Prim.QUICK_RECIPROCAL: lambda expr: 1 / expr.args[0],
     Prim.RSQRT: lambda expr: 1 / ops.apply(Prim.SQRT, *expr.args),
     **dict.fromkeys((Prim.FLOORDIV, Prim.MOD), _division),
     **dict.fromkeys((Prim.MAX, Prim.MIN, Prim.QUICK_MAX, Prim.QUICK_MIN), _extreme),

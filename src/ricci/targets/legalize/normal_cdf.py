@@ -1,4 +1,6 @@
-"""`1 + erf(x)`, as in GELU. The sum keeps only erf's absolute accuracy, and one polynomial gives that."""
+"""`1 + erf(x)` and `1 + tanh(x)`, as in GELU. The sums keep only absolute accuracy, which is cheaper."""
+
+import math
 
 from ricci.ir import kernel, ops
 from ricci.ir.dtypes import FLOAT32
@@ -21,7 +23,7 @@ _HALF, _ONE = ops.const(0.5, FLOAT32), ops.const(1, FLOAT32)
 
 
 def shorten_normal_cdf(body: kernel.Body) -> kernel.Body:
-    if not any(expr.op is Prim.ERF for expr in kernel.nodes(body)):
+    if not any(expr.op in (Prim.ERF, Prim.TANH) for expr in kernel.nodes(body)):
         return body
     arguments: dict[Expr, Expr] = {}  # of the sums that have been rewritten
 
@@ -29,6 +31,9 @@ def shorten_normal_cdf(body: kernel.Body) -> kernel.Body:
         if (erf := _beside(new, Prim.ADD, _ONE)) is not None and erf.op is Prim.ERF:
             arguments[whole := _cdf(erf.args[0], halved=False)] = erf.args[0]
             return whole
+        if (tanh := _beside(new, Prim.ADD, _ONE)) is not None and tanh.op is Prim.TANH:
+            power = ops.apply(Prim.QUICK_EXP2, tanh.args[0] * (-2 / math.log(2)))
+            return ops.apply(Prim.QUICK_RECIPROCAL, power * 0.5 + 0.5)
         if new.op is Prim.MUL:
             for whole, other in (new.args, new.args[::-1]):
                 rest = _ONE if other is _HALF else _beside(other, Prim.MUL, _HALF)

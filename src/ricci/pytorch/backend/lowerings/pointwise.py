@@ -241,7 +241,7 @@ def _copy(c: Context, _: Array, source: Array, non_blocking: bool = False) -> Ar
 
 @pointwise(aten.sigmoid)
 def sigmoid(x: Expr) -> Expr:
-    return 1 / (1 + exp(-x))
+    return ops.apply(Prim.QUICK_RECIPROCAL, 1 + exp(-x))
 
 
 pointwise(aten.relu)(lambda x: ops.maximum(x, 0))

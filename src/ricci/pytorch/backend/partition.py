@@ -1,0 +1,72 @@
+"""Cuts a joint graph into a forward and a backward one, and keeps little between them."""
+
+import math
+from itertools import product
+from typing import Any
+
+import torch
+from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch.fx import GraphModule, Node
+
+from ricci.pytorch.backend.choices import objection
+from ricci.pytorch.backend.lowerings.table import aten
+from ricci.pytorch.backend.lowerings.windows import slides
+
+_MAX_POOLS = {
+    aten.max_pool2d_with_indices_backward.default: 2,
+    aten.max_pool3d_with_indices_backward.default: 3,
+}
+# The second argument of these gives only its shape.
+_POOLS = {*_MAX_POOLS, aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default}
+_LARGEST_WINDOW = 256
+
+
+def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
+    for node in list(joint.graph.nodes):
+        if node.target in _POOLS and _is_plain(node):
+            _forget_input(node)
+            if node.target in _MAX_POOLS:
+                _narrow_winners(node)
+    return min_cut_rematerialization_partition(joint, inputs, **settings)
+
+
+def _is_plain(pool: Node) -> bool:
+    """Whether its sizes are fixed, and it is sure to be lowered."""
+    values = [source.meta["val"] for source in pool.all_input_nodes]
+    return all(
+        isinstance(x, torch.Tensor)
+        and x.device.type in ("cpu", "cuda")
+        and not objection(x, x.device)
+        and all(isinstance(number, int) for number in (*x.shape, *x.stride()))
+        for x in values
+    )
+
+
+def _replace_argument(node: Node, place: int, operator: Any, *args: Any, **kwargs: Any) -> None:
+    with node.graph.inserting_before(node):
+        new = node.graph.call_function(operator, args, kwargs)
+    first = args[0].meta["val"]
+    with first.fake_mode:
+        new.meta = args[0].meta | {"val": operator(first, *args[1:], **kwargs)}
+    new.meta.pop("tensor_meta", None)
+    node.update_arg(place, new)
+
+
+def _forget_input(pool: Node) -> None:
+    gradient, x = pool.args[0], pool.args[1].meta["val"]  # type: ignore[union-attr]
+    _replace_argument(pool, 1, aten.new_empty_strided.default, gradient, list(x.shape), list(x.stride()))
+
+
+def _narrow_winners(pool: Node) -> None:
+    """The low bits of a position tell the elements of a window apart, and the lowering compares no more."""
+    args: Any = pool.args
+    rank, (size, _, _, dilation, _, winners) = _MAX_POOLS[pool.target], args[2:]
+    windows, shape = slides(size, rank, 1, 0, dilation), args[1].meta["val"].shape[-rank:]
+    if math.prod(window.size.attr for window in windows) > _LARGEST_WINDOW:
+        return
+    steps = [window.dilation * math.prod(shape[d + 1 :]) for d, window in enumerate(windows)]
+    taps = product(*(range(0, window.size.attr * step, step) for window, step in zip(windows, steps)))
+    offsets = set(map(sum, taps))
+    for dtype in (torch.uint8, torch.int16, torch.int32):
+        if len({offset % 256**dtype.itemsize for offset in offsets}) == len(offsets):
+            return _replace_argument(pool, 7, aten._to_copy.default, winners, dtype=dtype)
