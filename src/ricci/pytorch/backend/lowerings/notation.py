@@ -32,12 +32,14 @@ def _call(c: Context, *given: Any) -> list[Array]:
     if program.requirements:
         raise UnsupportedError("the op has conditions on variable sizes")
     splice = _Splice(c, named)
-    for name, tensor in signature.tensors.items():
+    # A gradient or a batch restates the sizes of some inputs, which makes them other tensors.
+    tensors = {**signature.tensors, **{tensor.name: tensor for tensor in program.inputs}}
+    for name, tensor in tensors.items():
         splice.bind(tensor, named[name], program, is_written=name in script.written)
     for statement in program.statements:
         splice.add(statement)
     newest = {result.storage: result for statement in program.statements for result in statement.results}
-    aside = [newest.get(tensor := signature.tensors[name], tensor) for name in written_aside(script)]
+    aside = [newest.get(tensor := tensors[name], tensor) for name in written_aside(script)]
     return [splice.array(tensor) for tensor in (*program.outputs, *aside)]
 
 
