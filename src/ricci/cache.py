@@ -1,12 +1,14 @@
-"""Compiled kernels on disk. Everything here is disposable: a missing or damaged entry is built again."""
+"""Compiled kernels and graphs on disk. All is disposable: a missing or damaged entry is built again."""
 
 import contextlib
 import hashlib
+import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from ricci import folders
 
+PROCESS_START = time.time()  # a source file that has changed since may not be the code that runs
 _FORMAT = "ricci kernel 1"
 _SUFFIX = ".kernel"
 _DIGEST_BYTES = 32
@@ -18,13 +20,18 @@ def _entry(key: Iterable[str]) -> Path:
 
 def cached(key: Sequence[str], build: Callable[[], bytes]) -> bytes:
     """`key` lists all that the result depends on: the source, the compiler and its options."""
+    if (content := get(key)) is None:
+        put(key, content := build())
+    return content
+
+
+def get(key: Sequence[str]) -> bytes | None:
     path = _entry(key)
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
         if stored[:_DIGEST_BYTES] == _digest(path, stored[_DIGEST_BYTES:]):
             return stored[_DIGEST_BYTES:]
-    put(key, built := build())
-    return built
+    return None
 
 
 def put(key: Sequence[str], content: bytes) -> None:

@@ -142,6 +142,11 @@ def everything() -> list[Record]:
         )
 
 
+def in_force() -> list[Record]:
+    """All that `find` may return."""
+    return [*_unsaved, *everything()]
+
+
 def save(records: list[Record]) -> None:
     """These replace earlier ones for the same kernel, which were among their candidates."""
     try:

@@ -1,6 +1,7 @@
 """`torch.compile(model, backend="ricci")`. See docs/architecture.md for the way through."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
@@ -25,7 +26,6 @@ def compile_graph(
 ) -> Callable[..., Any]:
     """The entry point. Inductor's modes mean nothing here: graphs are always replayed."""
     chosen = Options.of(options)
-    spell_out_masks(module)
 
     def compile_part(graph: GraphModule, _: Sequence[Any]) -> Runner:
         plan = plan_for(graph, chosen)
@@ -33,10 +33,24 @@ def compile_graph(
             observer(plan)
         return Runner(plan)
 
-    backend = aot_autograd(
-        fw_compiler=compile_part,
-        decompositions=decompositions(),
-        partition_fn=partition,
-        keep_inference_input_mutations=True,
-    )
-    return backend(module, example_inputs)
+    # An observer is shown every plan now, even that of a backward graph which never runs.
+    caching = nullcontext() if observer else _caching(module, example_inputs, chosen)
+    with caching as compilers:
+        spell_out_masks(module)
+        forward, backward = compilers or (compile_part, compile_part)
+        backend = aot_autograd(
+            fw_compiler=forward,
+            bw_compiler=backward,
+            decompositions=decompositions(),
+            partition_fn=partition,
+            keep_inference_input_mutations=True,
+        )
+        return backend(module, example_inputs)
+
+
+def _caching(module: GraphModule, inputs: Sequence[Any], options: Options) -> AbstractContextManager[Any]:
+    try:
+        from ricci.pytorch.backend.caching import compilers
+    except ImportError:  # it rests on private parts of PyTorch
+        return nullcontext()
+    return compilers(module, inputs, options)
