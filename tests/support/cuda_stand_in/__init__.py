@@ -1,7 +1,7 @@
 """A back end that runs Ricci's CUDA text on the host, one fibre for each thread.
 
 It proves the kernels' logic: indices, barriers, shuffles, alignment, the layouts of matrix fragments,
-swizzles and asynchronous pipelines. It does not check memory fences. To support another inline PTX
+swizzles, asynchronous pipelines and graphs. It does not check memory fences. To support another inline PTX
 instruction, add a line to `ptx.h`; one that involves other threads belongs in `units.h`.
 
 `cuda_stand_in:sm_80` and the like have few cores, so that a persistent block takes several tiles even in

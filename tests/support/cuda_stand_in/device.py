@@ -8,17 +8,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ricci.targets.device import Accelerator, Device, Entry, Handle, Launcher, Target
-from tests.support.cuda_stand_in.compiler import (
-    SCHEDULER_LOCK,
-    find_compiler,
-    load_kernel,
-)
-from tests.support.cuda_stand_in.tensor_maps import encode
+from ricci.targets.cuda.graphs import Replayer
+from ricci.targets.cuda.tensor_maps import TensorMap
+from ricci.targets.device import Accelerator, Chain, ChainLauncher, Device, Entry, Handle, Launcher, Target
+from tests.support.cuda_stand_in.compiler import find_compiler
+from tests.support.cuda_stand_in.functions import Function, Launch
+from tests.support.cuda_stand_in.graphs import Graphs
+from tests.support.cuda_stand_in.tensor_maps import encode, encode_tiled
 
 _MARGIN = 4096  # bytes round each allocation, which no kernel may change
 _POISON = 0xFF  # NaN in every float type
-_MOST_POOL_BYTES = 227 << 10
 
 
 class HostMemoryStandIn(Device):
@@ -32,30 +31,53 @@ class HostMemoryStandIn(Device):
     def description(self) -> str:
         return f"fibres, {find_compiler()}"
 
-    def _load(self, entry: Entry) -> Any:
-        function = load_kernel(entry.source).launch
-        function.restype = ctypes.c_char_p
-        return function
+    def _load(self, entry: Entry) -> Function:
+        return Function(entry)
 
     def launcher(self, entry: Entry, blocks: int) -> Launcher:
         function, pack = self.load(entry), struct.Struct(entry.slots).pack
-        pool_bytes = entry.shared_bytes * entry.is_pooled
-        assert pool_bytes <= _MOST_POOL_BYTES, "a kernel asks for too much shared memory"
-        grid = struct.pack("4I", blocks, entry.threads, entry.cluster, pool_bytes)
+        grid = blocks, entry.threads, entry.shared_bytes * entry.is_pooled
 
         def launch(arguments: Sequence[Any], queue: Any) -> None:
             maps = b"".join(encode(view, arguments[view.buffer]) for view in entry.views)
-            with SCHEDULER_LOCK:
-                problem = function(pack(*arguments) + maps, grid)
-            assert problem is None, problem.decode()
+            self._enqueue(Launch(function, pack(*arguments) + maps, *grid), queue)
 
         return launch
+
+    def _enqueue(self, launch: Launch, queue: Any) -> None:
+        launch.run()
 
 
 class StandIn(HostMemoryStandIn, Accelerator):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self._allocations: dict[int, tuple[NDArray[np.uint8], int]] = {}
+        self.captures: dict[int, list[Launch]] = {}  # by stream; launches on these are only recorded
+        self.graphs, self.overlaps_kernels = Graphs(), target.capabilities.overlaps_kernels
+
+    def _enqueue(self, launch: Launch, queue: Any) -> None:
+        self.captures[queue].append(launch) if self.is_capturing(queue) else launch.run()
+
+    def is_capturing(self, queue: Any) -> bool:
+        return queue in self.captures
+
+    def chain_launcher(self, chain: Chain) -> ChainLauncher:
+        replay = Replayer(self, chain)
+
+        def launch(values: Sequence[Any], stream: int) -> bool:
+            try:
+                return replay(values, stream)
+            finally:
+                if self.graphs.problems:
+                    raise self.graphs.problems.pop()
+
+        return launch
+
+    def address_of(self, name: str, version: int = 12000) -> int:
+        return self.graphs.address_of(name, version)
+
+    def tensor_maps(self, entry: Entry) -> list[TensorMap]:
+        return [TensorMap(view, encode_tiled) for view in entry.views]
 
     def allocate(self, size: int) -> Handle:
         memory = np.full(size + 3 * _MARGIN, _POISON, np.uint8)

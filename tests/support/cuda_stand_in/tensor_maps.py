@@ -1,12 +1,21 @@
 """The stand-in's cuTensorMapEncodeTiled: the documented limits, and the format that boxes.cpp reads."""
 
+import ctypes
 import struct
+from typing import Any
 
-from ricci.ir.dtypes import TFLOAT32
+from ricci.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, TFLOAT32, UINT8
 from ricci.targets.device import BoundView
 
 _SEAL = b"TnsorMap"
-_MAP_BYTES = 128
+MAP_BYTES = 128
+_TYPES = {
+    0: UINT8,
+    1: FLOAT16,
+    2: FLOAT32,
+    4: FLOAT64,
+    11: TFLOAT32,
+}  # by CUtensorMapDataType
 
 
 def encode(view: BoundView, buffer_address: int) -> bytes:
@@ -23,4 +32,14 @@ def encode(view: BoundView, buffer_address: int) -> bytes:
     for problem, holds in limits.items():
         assert holds, f"a tensor map's {problem}: {view}"
     fields = address, size, swizzle, view.dtype is TFLOAT32, *view.extents, size, *view.strides, *box
-    return struct.pack("<8s13Q", _SEAL, *fields).ljust(_MAP_BYTES, b"\0")
+    return struct.pack("<8s13Q", _SEAL, *fields).ljust(MAP_BYTES, b"\0")
+
+
+def encode_tiled(into: ctypes.c_void_p, kind: int, rank: int, address: ctypes.c_void_p, *rest: Any) -> int:
+    """With the driver's own parameters."""
+    extents, strides, box, steps, interleave, swizzle, _, fill = rest
+    assert into.value % 64 == 0 and rank == len(extents) and set(steps) == {box[2]} == {1}
+    assert not interleave and not fill and 16 << swizzle == box[0] * _TYPES[kind].size
+    view = BoundView(0, _TYPES[kind], 0, tuple(extents), tuple(strides), tuple(box[:2]))
+    ctypes.memmove(into, encode(view, address.value), MAP_BYTES)
+    return 0
