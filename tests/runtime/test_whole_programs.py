@@ -3,6 +3,7 @@
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,7 +14,7 @@ from ricci.errors import RangeError
 from ricci.ir import ops
 from ricci.ir.dtypes import BFLOAT16
 from ricci.ir.prims import Prim
-from ricci.runtime import blueprints
+from ricci.runtime import blueprints, crew, scheduler
 from ricci.runtime.pipeline import compile_program
 from tests.support.transformer import decoder
 from tests.support.whole_programs import bind, expected, random_inputs, run
@@ -98,3 +99,19 @@ def test_a_shared_kernel_is_explained_in_each_op_s_own_names() -> None:
         (kernel,) = ricci.op(f"y[N, {axis}] = {name}[N, {axis}] + 1", target="cpu").explain(x).kernels
         (remark,) = kernel.missed
         assert f"`{name}`" in remark and remark.endswith(axis)
+
+
+@pytest.mark.parametrize("name", ["cpu", "cuda:sm_90a"])
+def test_other_processes_schedule_the_same_kernels(name, monkeypatch) -> None:
+    target, program = targets.find_target(name), decoder(2, 16, 2, 32, 4096, BFLOAT16)
+    device = SimpleNamespace(load=lambda entry: None)
+    monkeypatch.setattr(crew, "cores", lambda: 1)
+    alone = compile_program(program, replace(target, precompile=None), device=device)
+    monkeypatch.setattr(crew, "cores", lambda: 2)
+    monkeypatch.setattr(crew, "_FEWEST_CORES", 2)
+    monkeypatch.setattr(crew, "_FEWEST_FORMS", 2)
+    monkeypatch.setattr(scheduler, "choose_parameters", None)  # nothing is left for this process to choose
+    shared = compile_program(program, replace(target, precompile=None), device=device)
+    assert [(k.entry, k.blocks, k.buffers, k.provenance) for k in shared.launches] == [
+        (k.entry, k.blocks, k.buffers, k.provenance) for k in alone.launches
+    ]

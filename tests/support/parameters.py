@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 from unittest import mock
 
-from ricci.runtime import pipeline
+from ricci.runtime import scheduler
 from ricci.schedules.schedule import Parameters, Schedule
 
 Chooser = Callable[[Schedule[Any]], Parameters]
@@ -24,7 +24,7 @@ def choosing(choose: Chooser) -> Iterator[None]:
         splits += parameters.shares > 1
         return parameters if splits <= 2 else replace(parameters, shares=1)
 
-    with mock.patch.object(pipeline, "choose_parameters", bounded):
+    with mock.patch.object(scheduler, "choose_parameters", bounded):
         yield
 
 

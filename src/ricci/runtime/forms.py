@@ -34,6 +34,9 @@ class Form:
         self._key = nameless, described, facts
         self._hash = hash(self._key)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Form, (self.group, self.stored, self.facts, self.faults)  # hashes differ between processes
+
     def __hash__(self) -> int:
         return self._hash
 

@@ -37,7 +37,7 @@ class Worker:
     def start(self) -> "subprocess.Popen[bytes]":
         with self._lock:
             if self._closed:
-                raise WorkerLost("tuning has ended")
+                raise WorkerLost("its work has ended")
             if self._process is None:
                 try:
                     self._folder = self._folder or tempfile.mkdtemp(prefix="ricci-")
