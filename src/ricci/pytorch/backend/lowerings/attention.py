@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from ricci.errors import UnsupportedError
-from ricci.ir import monoids, ops
+from ricci.ir import monoids, ops, random
+from ricci.ir.dtypes import FLOAT32
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
-from ricci.pytorch.backend.arrays import Array, axes_of
+from ricci.pytorch.backend.arrays import Array, axes_of, ravel
 from ricci.pytorch.backend.context import Context
+from ricci.pytorch.backend.lowerings.attention_dropout import BACKWARD, CUDA_KERNELS, FORWARD, by_name
 from ricci.pytorch.backend.lowerings.pointwise import exp, log, rsqrt
 from ricci.pytorch.backend.lowerings.reductions import number
 from ricci.pytorch.backend.lowerings.table import aten, lowers
@@ -21,8 +23,11 @@ class _Attention:
     def __init__(self, c: Context, q: Array, k: Array, v: Array, settings: dict[str, Any]) -> None:
         if q.rank != 4 or ops.ZERO in (*q.shape, *k.shape, *v.shape) or q.shape[0] is not k.shape[0]:
             raise UnsupportedError("its operands are empty, or are not batches of heads")
-        if settings.get("dropout_p") or settings.get("return_debug_mask"):
-            raise UnsupportedError("it has dropout")
+        self.seed: Array | None = settings.get("seed")
+        self.dropped = settings.get("dropout_p") or 0.0
+        if (self.dropped and self.seed is None) or settings.get("return_debug_mask"):
+            raise UnsupportedError("its dropout follows ATen's generator")
+        self.gain = 1 / (1 - self.dropped) if self.dropped < 1 else 0.0
         self.c, self.q, self.k, self.v = c, q, k, v
         self.bias: Array | None = settings.get("attn_mask") or settings.get("attn_bias")
         self.is_causal, scale = settings.get("is_causal"), settings.get("scale")
@@ -51,6 +56,14 @@ class _Attention:
             )
         return Array(products.shape, products.dtype, ops.where(is_live, score, -math.inf))
 
+    def surviving(self, weights: Array) -> Array:
+        """After dropout, but before its gain."""
+        if self.seed is None:
+            return weights
+        draw = random.uniform(self.seed[0, 0], 0, ravel(axes_of(weights.shape), weights.shape), FLOAT32)
+        factor = ops.cast(draw >= self.dropped, weights.value.dtype)
+        return Array(weights.shape, weights.dtype, weights.value * factor)
+
     def over_keys(self, weights: Array, right: Array) -> Array:
         def term(b: Expr, h: Expr, i: Expr, d: Expr, j: Expr) -> Expr:
             return weights[b, h, i, j] * right[b, h // self.group, j, d]
@@ -71,12 +84,12 @@ class _Attention:
         weights = Array.of(
             scores.shape, scores.dtype, lambda *i: exp(scores[i] - peak[i[:-1]]) / total[i[:-1]]
         )
-        mixed = self.over_keys(weights, self.v)
+        mixed = self.over_keys(self.surviving(weights), self.v)
 
         def unless_masked(i: Sequence[Expr], value: Expr) -> Expr:
             return ops.where(ops.equal(peak[i], -math.inf), 0, value)
 
-        output = c.map(lambda *i: unless_masked(i[:-1], mixed[i]))
+        output = c.map(lambda *i: unless_masked(i[:-1], mixed[i] * self.gain))
         saved, sums = c.results[1], None
         if saved:  # some kernels pad its rows, add a dimension, or leave it empty
             sums = Array.of(
@@ -95,12 +108,13 @@ class _Attention:
             )
 
         def slopes() -> Array:
-            p, pulls = weights(), self.pairs(gradient, self.v)
-            return Array.of(p.shape, p.dtype, lambda *i: p[i] * (pulls[i] - dots[i[:-1]]))
+            p, pulls = weights(), self.surviving(self.pairs(gradient, self.v))
+            return Array.of(p.shape, p.dtype, lambda *i: p[i] * (pulls[i] * self.gain - dots[i[:-1]]))
 
         parts = self.over_keys(slopes(), self.k), self.over_queries(slopes(), self.q)
         scaled = [Array(part.shape, part.dtype, part.value * self.scale) for part in parts]
-        gradients = [*scaled, self.over_queries(weights(), gradient)]
+        for_values = self.over_queries(self.surviving(weights()), gradient)
+        gradients = [*scaled, Array(for_values.shape, for_values.dtype, for_values.value * self.gain)]
         return gradients + [slopes()] * any(self.c.results[3:])
 
 
@@ -114,19 +128,18 @@ def _as_mask(bias: Expr) -> tuple[Expr | None, Expr]:
 
 
 def _register(operator: Any, is_backward: bool) -> None:
-    """The kernels take the same settings, in different places."""
-    names = [argument.name for argument in operator._schema.arguments]
-
     @lowers(operator, operands=(0, 1, 2, 3) if is_backward else (0, 1, 2))
     def lower(c: Context, *args: Any, **named: Any) -> list[Any]:
-        given = dict(zip(names, args)) | named
+        given = by_name(operator, args, named)
         attention = _Attention(c, given["query"], given["key"], given["value"], given)
         if not is_backward:
             return attention.forward()
-        gradients = attention.backward(given[names[0]], given["out"], given["logsumexp"])
+        gradients = attention.backward(args[0], given["out"], given["logsumexp"])
         return [*gradients, None][: len(c.results)]
 
 
-for _kernel in ("flash_attention_for_cpu", "flash_attention", "efficient_attention", "cudnn_attention"):
+_register(FORWARD, is_backward=False)
+_register(BACKWARD, is_backward=True)
+for _kernel in ("flash_attention_for_cpu", *CUDA_KERNELS):
     _register(getattr(aten, f"_scaled_dot_product_{_kernel}").default, is_backward=False)
     _register(getattr(aten, f"_scaled_dot_product_{_kernel}_backward").default, is_backward=True)

@@ -121,7 +121,7 @@ def _nonzero_divisor(c: Context, result: Expr, divisor: Expr) -> Expr:
     return c.checked(result, ops.unequal(divisor, 0), "an integer is divided by zero", DivisionError)
 
 
-@lowers(aten.div, kind=Kind.POINTWISE)
+@lowers(aten.div, aten.true_divide, kind=Kind.POINTWISE)
 def _divide(c: Context, x: Any, y: Any, *, rounding_mode: str | None = None) -> Array:
     a, b = elements(c, x, y, rounds=rounding_mode is not None)
     if rounding_mode is None:

@@ -127,7 +127,14 @@ def _striding(
 ) -> Callable[..., list[Expr]]:
     """Only within the elements of a dense tensor, since it has no others here."""
     like = c.given[0]
-    numbers = [*like.shape, *like.stride(), like.storage_offset(), *shape, *strides, start or 0]
+    numbers = [
+        *like.shape,
+        *like.stride(),
+        like.storage_offset(),
+        *shape,
+        *strides,
+        0 if start is None else start,
+    ]
     if not all(isinstance(number, int) for number in numbers):
         raise UnsupportedError("its strides are variable")
     order = sorted(range(x.rank), key=lambda d: -like.stride(d))
