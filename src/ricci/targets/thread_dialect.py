@@ -65,7 +65,8 @@ class ThreadDialect(Dialect):
         word, name, space = UNSIGNED[dtype.bits], f"atomic_{op}_{dtype}", self.spaces["global"]
         value_type, word_type, swap = self.type(dtype), self.type(word), self.compare_and_swap(dtype.bits)
         keeps_old = "old > value" if op is Prim.MAX else "old < value"
-        updated = "old + value" if op is Prim.ADD else f"({keeps_old} || old != old ? old : value)"
+        arithmetic = {Prim.ADD: "old + value", Prim.MUL: "old * value"}
+        updated = arithmetic.get(op, f"({keeps_old} || old != old ? old : value)")
 
         def reinterpret(text: str, source: DType, result: DType) -> str:
             cast = self.instruction(node(Prim.BITCAST, result, (ops.symbol(Prim.VALUE, text, source),)))

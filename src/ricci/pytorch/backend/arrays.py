@@ -160,6 +160,12 @@ def inverse(order: Sequence[int]) -> list[int]:
     return sorted(range(len(order)), key=order.__getitem__)
 
 
+def broadcast(*shapes: Shape) -> Shape:
+    rank = max(map(len, shapes))
+    padded = [(ops.ONE,) * (rank - len(shape)) + shape for shape in shapes]
+    return tuple(next((n for n in sizes if n is not ops.ONE), ops.ONE) for sizes in zip(*padded))
+
+
 def ravel(indices: Iterable[Expr], shape: Shape) -> Expr:
     number = ops.ZERO
     for i, size in zip(indices, shape):
@@ -178,6 +184,13 @@ def unravel(number: Expr, shape: Shape) -> list[Expr]:
 
 def outermost_first(shape: Shape, strides: Shape) -> list[int]:
     return sorted(range(len(shape)), key=lambda d: -ops.hint(strides[d]))
+
+
+def has_gaps(shape: Shape, strides: Shape) -> bool:
+    """Or overlaps. It goes by hints, since PyTorch may write a product of sizes in another way."""
+    dense = dense_strides(shape, outermost_first(shape, strides))
+    differs = (n is not ops.ONE and ops.hint(a) != ops.hint(b) for n, a, b in zip(shape, strides, dense))
+    return any(differs) and ops.hint(ops.product(shape)) > 0
 
 
 def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:

@@ -17,7 +17,7 @@ from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import ALIGNMENT, Program, Tensor, Write
 from ricci.pytorch.backend import storing
-from ricci.pytorch.backend.arrays import Array, converted, dense_strides
+from ricci.pytorch.backend.arrays import Array, converted, dense_strides, has_gaps
 from ricci.pytorch.backend.choices import DTYPES, VENDOR, choose, is_host_number, objection, tensors_of
 from ricci.pytorch.backend.context import Context, Expected, Update
 from ricci.pytorch.backend.lowerings.table import Kind, Lowering, aten
@@ -209,6 +209,8 @@ class Translation:
         if not leaving:
             is_stored = storing.is_worth_storing(array, readers, self.context)
             return self.context.store(array) if is_stored else array
+        if node.target is not operator.getitem and has_gaps(expected.shape, expected.strides):
+            raise UnsupportedError("its result is not dense")
         window = array.window
         is_ready = window and window.has_strides(expected.strides) and window.is_whole
         if all(reader.op != "output" for reader in leaving):

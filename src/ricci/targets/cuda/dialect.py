@@ -122,7 +122,8 @@ class Cuda(ThreadDialect):
     def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
         if op is Prim.ADD and dtype is INT64:
             return Instruction("atomicAdd((unsigned long long*)({0}), (unsigned long long){1})")
-        return call(f"atomic{op.title()}", 2) if op is Prim.ADD or dtype.is_integer else None
+        exists = op is Prim.ADD or (dtype.is_integer and op is not Prim.MUL)
+        return call(f"atomic{op.title()}", 2) if exists else None
 
     def compare_and_swap(self, bits: int) -> Instruction:
         return call("atomicCAS", 3)

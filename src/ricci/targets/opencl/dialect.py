@@ -43,7 +43,7 @@ class OpenCL(ThreadDialect):
     def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
         if op is Prim.ADD and dtype.is_integer and dtype.bits == 64:
             return call("atom_add", 2, NEEDS_WIDE_ATOMICS)
-        return call(f"atomic_{op}", 2) if dtype is INT32 else None
+        return call(f"atomic_{op}", 2) if dtype is INT32 and op is not Prim.MUL else None
 
     def compare_and_swap(self, bits: int) -> Instruction:
         return call("atomic_cmpxchg", 3) if bits == 32 else call("atom_cmpxchg", 3, NEEDS_WIDE_ATOMICS)

@@ -1,9 +1,12 @@
 """ATen operators as tensor IR. Each module adds one family to the table."""
 
 from ricci.pytorch.backend.lowerings import (  # noqa: F401
+    adaptive_pooling,
     attention,
     convolution,
     creation,
+    distances,
+    functions,
     indexing,
     losses,
     norms,
@@ -14,6 +17,7 @@ from ricci.pytorch.backend.lowerings import (  # noqa: F401
     random,
     reductions,
     scans,
+    searching,
     views,
 )
 from ricci.pytorch.backend.lowerings.table import LOWERINGS

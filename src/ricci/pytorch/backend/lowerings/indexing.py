@@ -8,23 +8,32 @@ import torch
 
 from ricci.errors import UnsupportedError
 from ricci.ir import monoids, ops
+from ricci.ir.dtypes import BOOL, INT32, INT64, smallest_int
 from ricci.ir.expr import Expr
-from ricci.pytorch.backend.arrays import Array, Number, Shape
+from ricci.pytorch.backend.arrays import Array, Number, Shape, broadcast, unravel
 from ricci.pytorch.backend.context import Context, Update, subscript
 from ricci.pytorch.backend.lowerings.pointwise import multiply
 from ricci.pytorch.backend.lowerings.reductions import number
+from ricci.pytorch.backend.lowerings.scans import scanned
 from ricci.pytorch.backend.lowerings.table import aten, lowers
 from ricci.pytorch.backend.lowerings.views import at
 
 _OUT_OF_RANGE = "an index is out of range"
-_COMBINING = {"sum": monoids.SUM, "add": monoids.SUM, "amax": monoids.MAX, "amin": monoids.MIN}
+_COMBINING = {
+    **dict.fromkeys(("sum", "add", "mean"), monoids.SUM),
+    **dict.fromkeys(("prod", "multiply"), monoids.PRODUCT),
+    "amax": monoids.MAX,
+    "amin": monoids.MIN,
+}
 
 # From a point of the gather's result, or of the scatter's source: the indices, and whether they are in range.
 Place = Callable[..., tuple[Sequence[Expr], Expr]]
 
 
 def gathered(c: Context, x: Array, shape: Shape, place: Place) -> Array:
-    if x.count is ops.ZERO and ops.product(shape) is not ops.ZERO:
+    if ops.product(shape) is ops.ZERO:
+        return Array.full(shape, x.dtype, 0)
+    if x.count is ops.ZERO:
         raise UnsupportedError("it indexes an empty tensor")
 
     def read(*i: Expr) -> Expr:
@@ -37,7 +46,9 @@ def gathered(c: Context, x: Array, shape: Shape, place: Place) -> Array:
 def scattered(
     c: Context, x: Array, source: Array, place: Place, monoid: monoids.Plain | None = None
 ) -> Array:
-    if x.count is ops.ZERO and source.count is not ops.ZERO:
+    if source.count is ops.ZERO:
+        return x
+    if x.count is ops.ZERO:
         raise UnsupportedError("it indexes an empty tensor")
     if monoid and (x.dtype.kind == "bool" or torch.are_deterministic_algorithms_enabled()):
         raise UnsupportedError("it accumulates truth values, or must be deterministic")
@@ -107,9 +118,7 @@ class _Advanced:
         self.x, self.given = x, {d: index for d, index in enumerate(indices) if index is not None}
         if not self.given or any(index.dtype.bits == 8 for index in self.given.values()):
             raise UnsupportedError("it indexes by a mask")
-        rank = max(index.rank for index in self.given.values())
-        padded = [(ops.ONE,) * (rank - index.rank) + index.shape for index in self.given.values()]
-        self.common = tuple(next((n for n in sizes if n is not ops.ONE), ops.ONE) for sizes in zip(*padded))
+        self.common = broadcast(*(index.shape for index in self.given.values()))
         self.first = min(self.given) if max(self.given) - min(self.given) < len(self.given) else 0
         others = [size for d, size in enumerate(x.shape) if d not in self.given]
         self.shape = (*others[: self.first], *self.common, *others[self.first :])
@@ -159,26 +168,113 @@ def _index_add(c: Context, x: Array, d: int, index: Array, source: Array, *, alp
     return scattered(c, x, _like_slices(x, d, index, scaled), _listed(x, d, index), monoids.SUM)
 
 
+def _combined(
+    c: Context, x: Array, source: Array, place: Place, reduce: str | None, include_self: bool = True
+) -> Array:
+    if reduce is None or source.count is ops.ZERO:
+        return scattered(c, x, source, place)
+    monoid = _COMBINING[reduce]
+
+    def onto(old: Array, terms: Array) -> Array:
+        if not include_self:  # in a copy, since the terms may be the old values
+            units = Array.full(terms.shape, old.dtype, monoid.identity([old.dtype.computed])[0])
+            old = scattered(c, c.store(old), units, place)
+        return scattered(c, old, terms, place, monoid)
+
+    if reduce != "mean":
+        return onto(x, source)
+    counts, sums = onto(Array.full(x.shape, INT32, 1), Array.full(source.shape, INT32, 1)), onto(x, source)
+    divide = Expr.__truediv__ if x.dtype.is_float else Expr.__floordiv__
+    working = c.dtype.computed if x.dtype.is_float else INT64
+    return c.map(lambda *i: divide(ops.cast(sums[i], working), ops.cast(counts[i], working)))
+
+
+@lowers(aten.index_reduce.default)
+def _index_reduce(
+    c: Context, x: Array, d: int, index: Array, source: Array, *args: Any, **named: Any
+) -> Array:
+    return _combined(c, x, _like_slices(x, d, index, source), _listed(x, d, index), *args, **named)
+
+
 @lowers(aten.scatter.src, aten.scatter.value, aten.scatter.reduce, aten.scatter.value_reduce)
-def _scatter(c: Context, x: Array, d: int, index: Array, source: Any, *, reduce: str | None = None) -> Array:
-    if reduce is not None and reduce not in _COMBINING:
-        raise UnsupportedError(f"it combines by {reduce}")
+@lowers(aten.scatter_reduce.two)
+def _scatter(
+    c: Context, x: Array, d: int, index: Array, source: Any, reduce: str | None = None, **named: Any
+) -> Array:
     if index.count is ops.ZERO:
         return x
     if isinstance(source, Array):
         part = source.view(index.shape, lambda *i: (*i, 0)[: source.rank])
     else:
         part = Array.full(index.shape, c.dtype, source)
-    return scattered(c, x, part, _elementwise(x, d, index), _COMBINING.get(reduce or ""))
+    return _combined(c, x, part, _elementwise(x, d, index), reduce, **named)
 
 
 lowers(aten.scatter_add.default)(partial(_scatter, reduce="sum"))
 
 
-@lowers(aten.scatter_reduce.two)
-def _scatter_reduce(
-    c: Context, x: Array, d: int, index: Array, source: Array, reduce: str, *, include_self: bool = True
-) -> Array:
-    if not include_self:
-        raise UnsupportedError("it leaves out the old values")
-    return _scatter(c, x, d, index, source, reduce=reduce)
+@lowers(aten.replication_pad1d_backward, aten.replication_pad2d_backward, aten.replication_pad3d_backward)
+def _replication_backward(c: Context, gradient: Array, x: Array, amounts: Sequence[Number]) -> Array:
+    before = [*amounts[::2], *[0] * x.rank][: x.rank][::-1]
+
+    def place(*i: Expr) -> tuple[Sequence[Expr], Expr]:
+        return [ops.minimum(ops.maximum(j - b, 0), n - 1) for j, b, n in zip(i, before, x.shape)], ops.TRUE
+
+    return scattered(c, Array.full(c.shape, c.dtype, 0), gradient, place, monoids.SUM)
+
+
+# Operators that see a tensor as one row.
+
+
+def _flat(x: Array, index: Array) -> Place:
+    def place(*i: Expr) -> tuple[Sequence[Expr], Expr]:
+        found, is_inside = subscript(index.exact(i), x.count, wraps=True)
+        return unravel(found, x.shape), is_inside
+
+    return place
+
+
+@lowers(aten.take)
+def _take(c: Context, x: Array, index: Array) -> Array:
+    return gathered(c, x, c.shape, _flat(x, index))
+
+
+@lowers(aten.put)
+def _put(c: Context, x: Array, index: Array, source: Array, accumulate: bool = False) -> Array:
+    if index.count is ops.ZERO:
+        return x
+    return scattered(c, x, source.reshaped(index.shape), _flat(x, index), monoids.SUM if accumulate else None)
+
+
+def _ranks(c: Context, mask: Array, shape: Shape, row: Array) -> tuple[Array, Place]:
+    """The mask in that shape, and for the n-th point that it holds, the n-th element of `row`."""
+    if ops.ZERO in (*shape, *row.shape):
+        raise UnsupportedError("a tensor is empty")
+    chosen = mask.to(BOOL).expanded(shape)
+    flat = chosen.reshaped([chosen.count]).to(smallest_int(0, chosen.count.high))
+    counts = Array(flat.shape, flat.dtype, *scanned(c, monoids.SUM, flat, 0, flat.value)).reshaped(shape)
+
+    def place(*i: Expr) -> tuple[Sequence[Expr], Expr]:
+        found, is_inside = subscript(counts[i] - 1, row.count)
+        return unravel(found, row.shape), is_inside
+
+    return chosen, place
+
+
+@lowers(aten.masked_scatter)
+def _masked_scatter(c: Context, x: Array, mask: Array, source: Array) -> Array:
+    chosen, place = _ranks(c, mask, c.shape, source)
+    taken, others = gathered(c, source, c.shape, place), x.expanded(c.shape)
+    return c.map(lambda *i: ops.where(chosen[i], taken[i], others[i]))
+
+
+@lowers(aten.masked_scatter_backward)
+def _masked_scatter_backward(c: Context, gradient: Array, mask: Array, _: Any) -> Array:
+    zeros = Array.full(c.shape, c.dtype, 0)
+    chosen, place = _ranks(c, mask, gradient.shape, zeros)
+
+    def update(*i: Expr) -> Update:
+        indices, is_inside = place(*i)
+        return Update(indices, gradient[i], chosen[i] & is_inside)
+
+    return c.scatter(zeros, gradient.shape, update)

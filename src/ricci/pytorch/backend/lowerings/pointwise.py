@@ -181,18 +181,22 @@ def truncate(x: Expr) -> Expr:
 
 
 @pointwise(aten.sign, aten.sgn, rounds=True)
-def _sign(x: Expr) -> Expr:
+def sign(x: Expr) -> Expr:
     return x if x.dtype is BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
 
 
 # Comparisons and logic.
 
 
-def _compare(formula: Formula, c: Context, x: Any, y: Any) -> Array:
+def common_type(c: Context) -> DType:
+    """In which the first two arguments are compared."""
     kind = ELEMENTWISE_TYPE_PROMOTION_KIND.DEFAULT
     _, common = elementwise_dtypes(*c.given[:2], type_promotion_kind=kind)
-    dtype = TENSOR_TYPES["uint8" if common is torch.bool else str(common).removeprefix("torch.")]
-    return c.map(lambda *_: formula(*elements(c, x, y, dtype=dtype, rounds=True)))
+    return TENSOR_TYPES["uint8" if common is torch.bool else str(common).removeprefix("torch.")]
+
+
+def _compare(formula: Formula, c: Context, x: Any, y: Any) -> Array:
+    return c.map(lambda *_: formula(*elements(c, x, y, dtype=common_type(c), rounds=True)))
 
 
 for _name in ("lt", "le", "gt", "ge"):

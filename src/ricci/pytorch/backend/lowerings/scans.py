@@ -13,7 +13,7 @@ from ricci.pytorch.backend.lowerings.reductions import values_of
 from ricci.pytorch.backend.lowerings.table import aten, lowers
 
 
-def _scanned(c: Context, monoid: monoids.Monoid, x: Array, dim: int, *terms: Expr) -> list[Expr]:
+def scanned(c: Context, monoid: monoids.Monoid, x: Array, dim: int, *terms: Expr) -> list[Expr]:
     """The terms and the results are in the axes of `x`."""
     if x.rank == 0 or x.shape[dim] is ops.ONE:
         return list(terms)
@@ -21,7 +21,7 @@ def _scanned(c: Context, monoid: monoids.Monoid, x: Array, dim: int, *terms: Exp
 
 
 def _plain(monoid: monoids.Plain, c: Context, x: Array, dim: int, **_: Any) -> Array:
-    (running,) = _scanned(c, monoid, x, dim, values_of(x.to(c.dtype)))
+    (running,) = scanned(c, monoid, x, dim, values_of(x.to(c.dtype)))
     return c.map(lambda *_: running)
 
 
@@ -33,7 +33,7 @@ def _extreme(monoid: monoids.Select, c: Context, x: Array, dim: int) -> list[Arr
     """PyTorch takes the last of equals, and the monoid the lowest position. So positions count down."""
     place = axes_of(x.shape)[dim] if x.rank else ops.ZERO
     value = values_of(x.rounded, INT32 if x.dtype is BOOL else None)
-    best, negated = _scanned(c, monoid, x, dim, value, ops.cast(-place, smallest_int(-place.high, 0)))
+    best, negated = scanned(c, monoid, x, dim, value, ops.cast(-place, smallest_int(-place.high, 0)))
     return [Array(x.shape, part.dtype, part) for part in (best, -negated)]
 
 
@@ -43,5 +43,5 @@ lowers(aten.cummin.default)(partial(_extreme, monoids.ARGMIN))
 
 @lowers(aten.logcumsumexp.default, aten._logcumsumexp.default)
 def _logcumsumexp(c: Context, x: Array, dim: int) -> Array:
-    peak, sum_ = _scanned(c, monoids.EXP_SUM, x, dim, values_of(x), ops.const(1, x.dtype.computed))
+    peak, sum_ = scanned(c, monoids.EXP_SUM, x, dim, values_of(x), ops.const(1, x.dtype.computed))
     return c.map(lambda *_: ops.where(ops.is_inf(peak), peak, peak + log(sum_)))

@@ -95,6 +95,9 @@ def _unbind(c: Context, x: Array, d: int = 0) -> list[Array]:
     return [_select(c, x, d, index) for index in range(len(c.results))]
 
 
+lowers(aten.unbind_copy)(_unbind)
+
+
 def _diagonal_at(i: Sequence[Expr], offset: int, first: int, second: int) -> list[Expr]:
     rank, others = len(i) + 1, iter(i[:-1])
     placed = {first % rank: i[-1] + max(0, -offset), second % rank: i[-1] + max(0, offset)}
@@ -154,6 +157,9 @@ def _striding(
 @lowers(aten.as_strided, kind=Kind.VIEW)
 def _as_strided(c: Context, x: Array, shape: Any, strides: Sequence[Number], start: Any = None) -> Array:
     return x.view(c.shape, _striding(c, x, shape, strides, start))
+
+
+lowers(aten.as_strided_copy)(_as_strided)
 
 
 @lowers(aten.as_strided_scatter)
@@ -233,6 +239,7 @@ def _select_scatter(c: Context, x: Array, part: Array, d: int, index: Number) ->
 def _diagonal_scatter(
     c: Context, x: Array, part: Array, offset: int = 0, first: int = 0, second: int = 1
 ) -> Array:
+    part = part.to(c.dtype)
     return c.scatter(x, part.shape, lambda *i: Update(_diagonal_at(i, offset, first, second), part[i]))
 
 
