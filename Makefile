@@ -7,13 +7,16 @@ PYTEST_ARGS ?= -n 2
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint benchmark
+.PHONY: demo test conformance lint benchmark
 
 demo: $(VENV)/.has-ricci
 	$(BIN)/python examples/demo.py
 
 test: $(VENV)/.has-dev
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+conformance: $(VENV)/.has-dev
+	$(BIN)/python -m tests.conformance $(CONFORMANCE_ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
