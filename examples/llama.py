@@ -27,6 +27,11 @@ INT4_PRODUCT = "y[M, N] +=! x[M, K] * s[K // {group}, N] * (bitwise_and(q[K // 8
 INT4_PRODUCTS = {group: ricci.op(INT4_PRODUCT.format(group=group)) for group in (8, 16, 32, 64, 128)}
 
 
+def laid_out(x: Tensor) -> Tensor:
+    """A GPU's threads share the sum of one output, while a CPU's lanes each take an output."""
+    return x.T.contiguous().T if x.is_cuda else x.contiguous()
+
+
 class Int4Linear(nn.Module):
     """Eight weights to an int32, and one scale for each group, which shrinks until it divides the width."""
 
@@ -40,8 +45,8 @@ class Int4Linear(nn.Module):
         codes = (weights / scales).nan_to_num().round().clamp(-8, 7).int() + 8
         shifts = torch.arange(0, 32, 4, dtype=torch.int32, device=codes.device)[:, None]
         packed = (codes.reshape(-1, 8, linear.out_features) << shifts).sum(1, dtype=torch.int32)
-        self.packed = nn.Buffer(packed.contiguous())
-        self.scales = nn.Buffer(scales[:, 0].to(linear.weight.dtype).contiguous())
+        self.packed = nn.Buffer(laid_out(packed))
+        self.scales = nn.Buffer(laid_out(scales[:, 0].to(linear.weight.dtype)))
         self.bias, self.product = linear.bias, INT4_PRODUCTS[group]
 
     def forward(self, x: Tensor) -> Tensor:

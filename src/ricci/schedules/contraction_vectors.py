@@ -6,7 +6,7 @@ are needed and stay in L1. A task shares nothing with the others, so threads nev
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, product
 from typing import Any
 
@@ -18,7 +18,7 @@ from ricci.ir.dtypes import BOOL
 from ricci.ir.expr import Expr, node, walk
 from ricci.ir.monoids import Monoid, Select, State
 from ricci.ir.prims import Prim
-from ricci.schedules.access import ceil_ratio, dividing
+from ricci.schedules.access import ceil_ratio, dividing, length
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.contraction import Contraction, Side
 from ricci.schedules.folding import across_lanes, emit_puts, flatten, prefetch, terms_at
@@ -27,9 +27,11 @@ from ricci.schedules.nest import Nest
 from ricci.schedules.rows_vectors import WAKING_CYCLES, lanes_for
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.schedules.winning_runs import WinningRuns
+from ricci.transforms.sides import Sides
 
 _MOST_TASK_ROWS = 2048  # bounds a task's partial results
 _FEWEST_TERMS_FOR_RUNS = 192  # below this, searching the runs costs more than they save
+_DEEP = 256  # so many terms pay for storing their result lane by lane
 _FUSED_STEPS = 4  # in one trip of a loop that is limited by how many instructions it can issue
 
 
@@ -48,9 +50,9 @@ class VectorContraction(Schedule[PackingParameters]):
     name = "contraction"
 
     def __init__(self, nest: Nest, device: Capabilities) -> None:
-        super().__init__(nest, device)
-        self.form = form = Contraction(nest)
         self.lanes = lanes_for(nest, device)
+        super().__init__(nest := _with_full_lanes(nest, self.lanes), device)
+        self.form = form = Contraction(nest)
         self.batch, self.length = (max(1, ops.hint(axes.count)) for axes in (form.batch, form.depth))
         # With runs, the positions of an argmax stay out of the registers.
         self.has_runs = form.selects and self.length >= _FEWEST_TERMS_FOR_RUNS
@@ -160,6 +162,16 @@ class VectorContraction(Schedule[PackingParameters]):
 
     def build(self, parameters: PackingParameters) -> Builder:
         return _Packed(self, parameters).build()
+
+
+def _with_full_lanes(nest: Nest, lanes: int) -> Nest:
+    """Lanes lie along the right side's last axis. If that is short, the sides change places."""
+    form = Contraction(nest)
+    if not (nest.sides and form.left.axes) or form.right_folds or length(*nest.columns) < _DEEP:
+        return nest
+    left, right = (length(side.axes[-1]) for side in (form.left, form.right))
+    is_short = ops.extent(form.right.axes[-1]).is_const and 2 * right <= lanes <= left
+    return replace(nest, sides=Sides(nest.sides.right, nest.sides.left)) if is_short else nest
 
 
 def _selects_sums(form: Contraction) -> bool:

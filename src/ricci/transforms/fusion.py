@@ -79,7 +79,22 @@ def fuse(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -
         home.update(dict.fromkeys(statement.results, place))
         if isinstance(statement, Write):
             open_from = len(groups)
-    return groups
+    return _with_copies_late(groups)
+
+
+def _with_copies_late(groups: list[Group]) -> list[Group]:
+    """A map of constant inputs alone waits for its first reader, so that its result is not held meanwhile."""
+    changing = {result.storage for group in groups for result in group.results}
+    ordered: list[Group] = []
+    waiting: dict[Tensor, Group] = {}
+    for group in groups:
+        sources = [source for statement in group.statements for source in statement.sources]
+        first, *others = group.statements
+        if isinstance(first, Map) and not others and changing.isdisjoint(t.storage for t in sources):
+            waiting[first.results[0]] = group
+        else:
+            ordered += [*(waiting.pop(source) for source in sources if source in waiting), group]
+    return ordered + list(waiting.values())
 
 
 def _alone(statement: Statement) -> Group:
