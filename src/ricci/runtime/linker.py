@@ -1,15 +1,21 @@
 """Joins kernels into an executable: each tensor gets a handle, and each intermediate a place."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, replace
+from itertools import pairwise
 
 from ricci.ir import ops
 from ricci.ir.tensor import Fault, Program, Tensor
 from ricci.memory import arena
 from ricci.memory.arena import Lifetime
+from ricci.memory.cuts import cuts
+from ricci.memory.problem import Block
 from ricci.runtime.blueprints import Blueprint
 from ricci.runtime.executable import Executable, Launch, Provenance, Region
 from ricci.targets.device import Target
+
+_MOST_CUTS = 7
+_LEAST_CORE_BYTES = 2 << 20  # that a part moves on each core, which takes much longer than a call
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,39 @@ def link(
         outputs=tuple(handles[output.storage] for output in program.outputs),
         written=tuple(sorted({handles[t.storage] for t in program.kept if t.storage in inputs})),
     )
+
+
+def link_in_parts(
+    program: Program,
+    target: Target,
+    kernels: Sequence[Scheduled],
+    faults: tuple[Fault, ...],
+    spent: Set[Tensor],
+) -> list[Executable]:
+    """To be run in order. The caller frees the `spent` inputs, and what parts pass on, after their last."""
+    lives, inputs = _lifetimes(kernels), set(program.inputs)
+    results = {output.storage for output in program.outputs} - inputs
+    blocks = {t: Block(life.first, life.last + 1, ops.hint(life.size)) for t, life in lives.items()}
+    kinds = (
+        [blocks[t] for t in kind & blocks.keys()]
+        for kind in (spent, results, lives.keys() - inputs - results)
+    )
+    traffic = sum(ops.hint(kernel.provenance.work.bytes) for kernel in kernels)
+    most = min(_MOST_CUTS, traffic // (target.capabilities.cores * _LEAST_CORE_BYTES))
+    if not (starts := cuts(*kinds, steps=len(kernels), most=most)):  # type: ignore[misc]
+        return [link(program, target, kernels, faults)]
+    parts = []
+    for start, stop in pairwise([0, *starts, len(kernels)]):
+        used = _lifetimes(kernels[start:stop])
+        given = dict.fromkeys(t for t in used if t in inputs or lives[t].first < start)
+        made = [t for t in used if t not in given and (t in results or lives[t].last >= stop)]
+        made += (t.storage for t in program.outputs if not start and t.storage in results - lives.keys())
+        writes = tuple(
+            s for s in program.statements if s.results[0].storage in given and s.results[0].replaces
+        )
+        part = replace(program, inputs=tuple(given), statements=writes, outputs=tuple(made))
+        parts.append(link(part, target, kernels[start:stop], faults))
+    return parts
 
 
 def _lifetimes(kernels: Sequence[Scheduled]) -> dict[Tensor, Lifetime]:

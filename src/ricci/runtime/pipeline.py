@@ -2,21 +2,21 @@
 
 import gc
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import Any
 
 from ricci import transforms
 from ricci.ir.printer import show_program
-from ricci.ir.tensor import Program
+from ricci.ir.tensor import Program, Tensor
 from ricci.ir.verify import verify_program
 from ricci.runtime.blueprints import draft_of
 from ricci.runtime.bundles import bundled
 from ricci.runtime.crew import decisions_ahead
 from ricci.runtime.executable import Executable
 from ricci.runtime.forms import Form
-from ricci.runtime.linker import Scheduled, link
+from ricci.runtime.linker import Scheduled, link_in_parts
 from ricci.runtime.scheduler import Scheduler
 from ricci.runtime.tracing import is_tracing, trace
 from ricci.schedules.schedule import Parameters, Schedule
@@ -53,7 +53,6 @@ def _loading_ahead(device: Device | None) -> Iterator[Callable[[Entry], None]]:
             loading.result()
 
 
-@_collector_paused()
 def compile_program(
     program: Program, target: Target, plan: Plan | None = None, device: Device | None = None
 ) -> Executable:
@@ -61,6 +60,19 @@ def compile_program(
 
     With a device, the kernels are compiled and loaded as well.
     """
+    (executable,) = compile_parts(program, target, plan, device)
+    return executable
+
+
+@_collector_paused()
+def compile_parts(
+    program: Program,
+    target: Target,
+    plan: Plan | None = None,
+    device: Device | None = None,
+    spent: Set[Tensor] = frozenset(),
+) -> list[Executable]:
+    """Several, if that lowers the peak of memory for a caller that frees the `spent` inputs early."""
     if is_tracing():
         draft_of.cache_clear()  # so that every stage runs
     program, scheduler, forms = _grouped(program, target)
@@ -79,7 +91,7 @@ def compile_program(
         for scheduled in made:
             kernels.append(scheduled)
             load(scheduled.blueprint.entry)
-        return link(program, target, kernels, tuple(scheduler.faults))
+        return link_in_parts(program, target, kernels, tuple(scheduler.faults), spent)
 
 
 def forms_of(program: Program, target: Target) -> list[Form]:

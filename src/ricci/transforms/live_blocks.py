@@ -19,19 +19,25 @@ _FEWEST_USES = 8  # of each number of an additive mask
 
 def tabulate_live_blocks(program: Program) -> Program:
     replacements: dict[Tensor, list[Statement]] = {}
+    tables: dict[object, Reduce] = {}  # the layers of a model share one
     for stream in find_streams(program.statements, program.readers(), program.kept):
         if found := _table(stream):
-            table, entry = found
+            table, indices = found
+            known = tables.setdefault((table.axes, table.reduced, table.values), table)
+            entry = known.results[0].read(indices)
             replacements |= {statement.results[0]: [] for statement in stream.statements}
             folds = [replace(fold, live=entry) for fold in stream.folds]
-            replacements[stream.products[0].results[0]] = [table, *stream.products, *folds]
+            replacements[stream.products[0].results[0]] = [table] * (known is table) + [
+                *stream.products,
+                *folds,
+            ]
     return program.with_statements(
         new for old in program.statements for new in replacements.get(old.results[0], [old])
     )
 
 
-def _table(stream: Stream) -> tuple[Reduce, Expr] | None:
-    """The statement that makes it, and the entry for a point of the stream."""
+def _table(stream: Stream) -> tuple[Reduce, list[Expr]] | None:
+    """The statement that makes it, and the indices of a point's entry."""
     if len(stream.keys) > 1 or ops.hint(volume(stream.keys)) < 4 * CELL:
         return None
     (key,), sided = stream.keys, [*stream.sides.left, *stream.keys]
@@ -58,5 +64,5 @@ def _table(stream: Stream) -> tuple[Reduce, Expr] | None:
     term = ops.all_of(at[axis] < ops.extent(axis) for axis in cut) & substitute(condition, at)
     axes, first = tuple(cells.get(axis, axis) for axis in used), stream.folds[0]
     table = tensor_over(f"{first.results[0].name}.live", BOOL, axes)
-    entry = table.read(axis // CELL if axis in cut else axis for axis in used)
+    entry = [axis // CELL if axis in cut else axis for axis in used]
     return Reduce((table,), axes, (term,), tuple(within.values()), monoids.ANY, origins=first.origins), entry

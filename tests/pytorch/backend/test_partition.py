@@ -1,9 +1,13 @@
 """What a forward graph keeps for the backward one."""
 
+from functools import partial
+
 import pytest
 import torch
 import torch.nn.functional as F
 
+from ricci.pytorch.backend import compile_graph
+from ricci.runtime import linker
 from tests.pytorch.backend.compiled import DEVICES, compiled
 
 
@@ -28,3 +32,20 @@ def test_a_wholly_masked_row_is_zero_whichever_kernel_pytorch_picks():
     result = compiled(lambda *args: F.scaled_dot_product_attention(*args))(q, k, v, mask)
     wanted = F.scaled_dot_product_attention(*(x.double().cpu() for x in (q, k, v)), mask.cpu())
     torch.testing.assert_close(result.double().cpu(), wanted, atol=0.03, rtol=0.03)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_backward_pass_frees_activations_before_it_allocates_gradients(device, monkeypatch):
+    monkeypatch.setattr(linker, "_LEAST_CORE_BYTES", 1)
+    torch.manual_seed(0)
+    layers = [layer for _ in range(6) for layer in (torch.nn.Linear(48, 48), torch.nn.Tanh())]
+    model, plans = torch.nn.Sequential(torch.nn.Embedding(30, 48), *layers).to(device), []
+    own = torch.compile(model, backend=partial(compile_graph, observer=plans.append), dynamic=True)
+    for rows in (50, 41):
+        x = torch.randint(30, (rows,), device=device)
+        sides = [
+            torch.autograd.grad(side(x).square().sum(), list(model.parameters())) for side in (own, model)
+        ]
+        torch.testing.assert_close(*sides, atol=1e-4, rtol=1e-4)
+    forward, backward = (len(plan.steps) for plan in plans)
+    assert forward == 1 < backward

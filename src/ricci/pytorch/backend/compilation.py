@@ -9,10 +9,11 @@ from torch.utils._python_dispatch import _disable_current_modes
 from ricci.ir.tensor import Program
 from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.options import Options
-from ricci.pytorch.backend.plan import Kernels, Plan
+from ricci.pytorch.backend.partition import ACTIVATION
+from ricci.pytorch.backend.plan import Call, Kernels, Plan
 from ricci.pytorch.backend.translation import Translation
 from ricci.runtime import tuner
-from ricci.runtime.pipeline import compile_program
+from ricci.runtime.pipeline import compile_parts
 from ricci.runtime.specimens import untuned_kernels
 
 
@@ -22,7 +23,10 @@ def plan_for(module: GraphModule, options: Options) -> Plan:
         stages, outputs = translation.run()
     if options.tune:
         _tune([stage for stage in stages if isinstance(stage, Program)], translation.device, options.tune)
-    steps = [_kernels(stage, translation) if isinstance(stage, Program) else stage for stage in stages]
+    steps: list[Kernels | Call] = []
+    activations = {node.name for node in module.graph.nodes if node.meta.get(ACTIVATION)}
+    for stage in stages:
+        steps += _kernels(stage, translation, activations) if isinstance(stage, Program) else [stage]
     slots, measures = len(translation.stages), tuple(translation.measures)
     return Plan(translation.device, slots, translation.constants, measures, tuple(steps), outputs)
 
@@ -34,8 +38,9 @@ def _tune(programs: list[Program], where: torch.device, trials: int) -> None:
         raise KeyboardInterrupt
 
 
-def _kernels(program: Program, translation: Translation) -> Kernels:
-    device = open_device(translation.device)
-    executable = compile_program(replace(program, lends_results=True), device.target, device=device)
-    slots = tuple(map(translation.stages.slot, executable.inputs + executable.results))
-    return Kernels(executable, slots, translation.stages.scalars_of(program))
+def _kernels(program: Program, translation: Translation, activations: set[str]) -> list[Kernels]:
+    device, stages = open_device(translation.device), translation.stages
+    spent = {tensor for tensor in program.inputs if tensor.name in activations}
+    parts = compile_parts(replace(program, lends_results=True), device.target, device=device, spent=spent)
+    scalars = stages.scalars_of(program)
+    return [Kernels(part, tuple(map(stages.slot, part.inputs + part.results)), scalars) for part in parts]

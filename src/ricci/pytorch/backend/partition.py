@@ -8,7 +8,7 @@ import torch
 from torch._functorch.partitioners import min_cut_rematerialization_partition
 from torch.fx import GraphModule, Node
 
-from ricci.pytorch.backend.choices import objection
+from ricci.pytorch.backend.choices import objection, tensors_of
 from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.lowerings.windows import slides
 
@@ -19,6 +19,7 @@ _MAX_POOLS = {
 # The second argument of these gives only its shape.
 _POOLS = {*_MAX_POOLS, aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default}
 _LARGEST_WINDOW = 256
+ACTIVATION = "ricci_activation"  # marks the arguments of a backward graph that are freed after their last use
 
 
 def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
@@ -27,7 +28,17 @@ def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphMo
             _forget_input(node)
             if node.target in _MAX_POOLS:
                 _narrow_winners(node)
-    return min_cut_rematerialization_partition(joint, inputs, **settings)
+    # With that setting, the random operators of a checkpoint lose their types.
+    with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
+        forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
+    given = {memory for node in joint.graph.find_nodes(op="placeholder") for memory in _memories(node)}
+    for node in backward.graph.find_nodes(op="placeholder"):
+        node.meta[ACTIVATION] = given.isdisjoint(_memories(node))
+    return forward, backward
+
+
+def _memories(node: Node) -> list[int]:
+    return [x.untyped_storage()._cdata for x in tensors_of(node) if x.layout is torch.strided]
 
 
 def _is_plain(pool: Node) -> bool:

@@ -24,6 +24,10 @@ _BY_NAME: dict[str, Callable[[Expr, Expr], Expr]] = {
     **dict.fromkeys(("FloorDiv", "CleanDiv"), lambda a, b: divided(a // b)),
     **dict.fromkeys(("Mod", "PythonMod"), lambda a, b: divided(a % b)),
 }
+_ROUNDED: dict[str, Callable[[Expr, Expr], Expr]] = {
+    "FloorToInt": _BY_NAME["FloorDiv"],
+    "CeilToInt": lambda a, b: divided((a + b - 1) // b),
+}
 
 
 class Sizes:
@@ -57,6 +61,8 @@ class Sizes:
             return ops.const(int(formula))
         if name in ("Pow", "PowByNatural") and formula.args[1].is_Integer and formula.args[1] >= 0:
             return ops.product([self._converted(formula.args[0])] * int(formula.args[1]))
+        if name in _ROUNDED and type(formula.args[0]).__name__ == "IntTrueDiv":
+            return _ROUNDED[name](*map(self._converted, formula.args[0].args))
         if name not in _BY_NAME:
             raise UnsupportedError(f"the size {formula} is no integer expression of known sizes")
         return reduce(_BY_NAME[name], map(self._converted, formula.args))

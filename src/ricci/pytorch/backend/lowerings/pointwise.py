@@ -252,7 +252,6 @@ pointwise(aten.relu)(lambda x: ops.maximum(x, 0))
 pointwise(aten.silu)(lambda x: x * sigmoid(x))
 pointwise(aten.sigmoid_backward)(lambda gradient, y: gradient * (1 - y) * y)
 pointwise(aten.tanh_backward)(lambda gradient, y: gradient * (1 - y * y))
-pointwise(aten.threshold_backward, rounds=True)(lambda gradient, x, limit: ops.where(x <= limit, 0, gradient))
 pointwise(aten.silu_backward)(lambda gradient, x: gradient * sigmoid(x) * (1 + x * (1 - sigmoid(x))))
 
 _CUBIC, _TANH_SCALE = 0.044715, math.sqrt(2 / math.pi)
