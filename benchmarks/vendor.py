@@ -1,6 +1,6 @@
 """Times generated kernels beside the vendor's, one large operator at a time.
 
-The rules in `ricci.pytorch.backend.vendor` rest on this. Gradients are timed as the ATen operators that they are.
+The rules in `ricci.pytorch.backend.vendor` rest on this.
 """
 
 import argparse
@@ -90,9 +90,8 @@ def main() -> None:
         "--part", type=int, nargs=2, default=(0, 1), metavar=("I", "N"), help="every Nth from I"
     )
     options = parser.parse_args()
-    print(
-        f"{machine(options.device)}\n\n| Operator | Type | Vendor, us | Generated | Default |\n|---|---|--:|--:|---|"
-    )
+    print(f"{machine(options.device)}\n")
+    print("| Operator | Type | Vendor, us | Generated | Default |\n|---|---|--:|--:|---|")
     for name, dtype, build in list(cases(options.device))[options.part[0] :: options.part[1]]:
         torch._dynamo.reset()
         precision = "tf32" if dtype == "tf32" else "ieee"

@@ -70,13 +70,11 @@ def link_in_parts(
     lives, inputs = _lifetimes(kernels), set(program.inputs)
     results = {output.storage for output in program.outputs} - inputs
     blocks = {t: Block(life.first, life.last + 1, ops.hint(life.size)) for t, life in lives.items()}
-    kinds = (
-        [blocks[t] for t in kind & blocks.keys()]
-        for kind in (spent, results, lives.keys() - inputs - results)
-    )
+    kinds = spent, results, lives.keys() - inputs - results
+    freed, kept, inner = ([blocks[t] for t in kind if t in blocks] for kind in kinds)
     traffic = sum(ops.hint(kernel.provenance.work.bytes) for kernel in kernels)
     most = min(_MOST_CUTS, traffic // (target.capabilities.cores * _LEAST_CORE_BYTES))
-    if not (starts := cuts(*kinds, steps=len(kernels), most=most)):  # type: ignore[misc]
+    if not (starts := cuts(freed, kept, inner, len(kernels), most)):
         return [link(program, target, kernels, faults)]
     parts = []
     for start, stop in pairwise([0, *starts, len(kernels)]):

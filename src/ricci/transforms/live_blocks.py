@@ -27,10 +27,8 @@ def tabulate_live_blocks(program: Program) -> Program:
             entry = known.results[0].read(indices)
             replacements |= {statement.results[0]: [] for statement in stream.statements}
             folds = [replace(fold, live=entry) for fold in stream.folds]
-            replacements[stream.products[0].results[0]] = [table] * (known is table) + [
-                *stream.products,
-                *folds,
-            ]
+            new = [table] if known is table else []
+            replacements[stream.products[0].results[0]] = [*new, *stream.products, *folds]
     return program.with_statements(
         new for old in program.statements for new in replacements.get(old.results[0], [old])
     )

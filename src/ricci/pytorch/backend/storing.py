@@ -5,6 +5,7 @@ A stored value whose readers all join that kernel still never reaches memory.
 """
 
 import math
+import operator
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -70,6 +71,9 @@ def is_worth_storing(array: Array, readers: list[Use], context: Context) -> bool
         fusing = (Kind.POINTWISE, Kind.REDUCTION, Kind.PRODUCT) if are_scores else (Kind.POINTWISE,)
         if any(use.is_reordered or use.kind not in fusing for use in readers):
             return True
+    sums = [tensor for tensor in read if tensor in context.depths and tensor.count is array.count]
+    if array.dtype.is_narrow and sums and not are_scores and any(map(_needs_memory, readers)):
+        return True  # else the sums would be stored, which are wider
     work = sum(10 if node.op in TRANSCENDENTALS else 1 for node in array.nodes if _is_arithmetic(node))
     work += _RANDOM_WORK * sum(node.op is Prim.PHILOX for node in array.nodes)
     if any(_elements(use.reader) >= _BROADCAST * size for use in readers if use.kind is Kind.POINTWISE):
@@ -82,6 +86,12 @@ def is_worth_storing(array: Array, readers: list[Use], context: Context) -> bool
     if products:
         return not are_scores or traffic > 0.6 * size * array.dtype.size
     return traffic > 1.5 * size * array.dtype.size or work * (len(readers) - 1) > _MOST_REPEATED_WORK
+
+
+def _needs_memory(use: Use) -> bool:
+    """Whether the reader is unlikely to join the kernel that makes the value."""
+    later = (other for other in use.reader.all_input_nodes if other > use.through)
+    return use.kind is not Kind.POINTWISE or any(other.target is operator.getitem for other in later)
 
 
 def _is_arithmetic(node: Any) -> bool:
