@@ -1,6 +1,8 @@
 """Programs of many layers: their shared kernels, their memory, and their launches as one chain."""
 
 import pickle
+import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,12 +12,13 @@ import pytest
 
 import ricci
 from ricci import targets
-from ricci.errors import RangeError
+from ricci.errors import RangeError, TargetError
 from ricci.ir import ops
 from ricci.ir.dtypes import BFLOAT16
 from ricci.ir.prims import Prim
 from ricci.runtime import blueprints, crew, scheduler
 from ricci.runtime.pipeline import compile_program
+from ricci.targets.device import Device
 from tests.support.transformer import decoder
 from tests.support.whole_programs import bind, expected, random_inputs, run
 
@@ -104,7 +107,7 @@ def test_a_shared_kernel_is_explained_in_each_op_s_own_names() -> None:
 @pytest.mark.parametrize("name", ["cpu", "cuda:sm_90a"])
 def test_other_processes_schedule_the_same_kernels(name, monkeypatch) -> None:
     target, program = targets.find_target(name), decoder(2, 16, 2, 32, 4096, BFLOAT16)
-    device = SimpleNamespace(load=lambda entry: None)
+    device = SimpleNamespace(load_ahead=lambda entry: None)
     monkeypatch.setattr(crew, "cores", lambda: 1)
     alone = compile_program(program, replace(target, precompile=None), device=device)
     monkeypatch.setattr(crew, "cores", lambda: 2)
@@ -115,3 +118,24 @@ def test_other_processes_schedule_the_same_kernels(name, monkeypatch) -> None:
     assert [(k.entry, k.blocks, k.buffers, k.provenance) for k in shared.launches] == [
         (k.entry, k.blocks, k.buffers, k.provenance) for k in alone.launches
     ]
+
+
+def test_compiling_waits_for_no_compiler_and_binding_meets_its_errors() -> None:
+    may_finish, loads = threading.Event(), Counter()
+
+    class Failing(Device):
+        target, description, launcher = targets.find_target("cpu"), "", None
+
+        def _load(self, entry):
+            assert may_finish.wait(60)
+            loads[entry.source] += 1
+            if entry.source == last.source:
+                raise TargetError("it does not compile")
+
+    device = Failing()
+    executable = compile_program(decoder(1, 2, 2, 8, 24), device.target, device=device)
+    last = executable.launches[-1].entry
+    may_finish.set()
+    with pytest.raises(TargetError, match="does not compile"):
+        bind(executable, device, {})
+    assert {count for source, count in loads.items() if source != last.source} == {1}

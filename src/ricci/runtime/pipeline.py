@@ -1,9 +1,7 @@
 """The one way through: tensor IR, passes, groups, schedules, kernel IR, text, executable."""
 
 import gc
-import os
-from collections.abc import Callable, Iterable, Iterator, Set
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
 from typing import Any
 
@@ -20,14 +18,14 @@ from ricci.runtime.linker import Scheduled, link_in_parts
 from ricci.runtime.scheduler import Scheduler
 from ricci.runtime.tracing import is_tracing, trace
 from ricci.schedules.schedule import Parameters, Schedule
-from ricci.targets.device import FEWEST_CHAINED, Device, Entry, Target
+from ricci.targets.device import FEWEST_CHAINED, Device, Target
 
 Plan = tuple[Parameters, ...]  # for each site: each fused group, in order
 _FEWEST_BUNDLED = 8  # groups
 
 
 @contextmanager
-def _collector_paused() -> Iterator[None]:
+def collector_paused() -> Iterator[None]:
     """Many short-lived nodes would set off a full collection, which walks all of PyTorch too."""
     was_on = gc.isenabled()
     gc.disable()
@@ -38,33 +36,18 @@ def _collector_paused() -> Iterator[None]:
             gc.enable()
 
 
-@contextmanager
-def _loading_ahead(device: Device | None) -> Iterator[Callable[[Entry], None]]:
-    """Compilers work on threads, while Python schedules the next kernel."""
-    started: dict[Entry, Future[Any]] = {}
-    with ThreadPoolExecutor(os.cpu_count()) as compilers:
-
-        def start(entry: Entry) -> None:
-            if device and entry not in started:
-                started[entry] = compilers.submit(device.load, entry)
-
-        yield start
-        for loading in started.values():
-            loading.result()
-
-
 def compile_program(
     program: Program, target: Target, plan: Plan | None = None, device: Device | None = None
 ) -> Executable:
     """Without a plan, parameters come from tuning records, else from the schedules.
 
-    With a device, the kernels are compiled and loaded as well.
+    With a device, threads start to compile and load the kernels. Nothing waits for one until it is bound.
     """
     (executable,) = compile_parts(program, target, plan, device)
     return executable
 
 
-@_collector_paused()
+@collector_paused()
 def compile_parts(
     program: Program,
     target: Target,
@@ -87,11 +70,11 @@ def compile_parts(
     )
     if len(forms) >= _FEWEST_BUNDLED and not (plan or target.capabilities.vector_bytes):
         made = bundled(made, target)  # but the sites of a trial are timed apart
-    with _loading_ahead(device) as load:
-        for scheduled in made:
-            kernels.append(scheduled)
-            load(scheduled.blueprint.entry)
-        return link_in_parts(program, target, kernels, tuple(scheduler.faults), spent)
+    for scheduled in made:
+        kernels.append(scheduled)
+        if device:
+            device.load_ahead(scheduled.blueprint.entry)
+    return link_in_parts(program, target, kernels, tuple(scheduler.faults), spent)
 
 
 def forms_of(program: Program, target: Target) -> list[Form]:

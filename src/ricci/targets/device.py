@@ -1,9 +1,12 @@
 """What a back end provides: a target to generate for, and a device to run on."""
 
 import ctypes
+import os
+import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
@@ -19,6 +22,10 @@ from ricci.targets.dialect import Dialect
 from ricci.targets.legalize import legalize
 
 _PAGE = 4096
+_compilers = ThreadPoolExecutor(os.cpu_count(), "ricci-compiler")
+_loading: dict[tuple["Device", str], threading.Lock] = {}  # by source, so that none is compiled twice
+if hasattr(os, "register_at_fork"):  # a child has none of the threads that hold them
+    os.register_at_fork(after_in_child=_loading.clear)
 
 Handle: TypeAlias = Any  # of device memory: an address, where the device has addresses
 # Takes the kernel's buffers and numbers, and a queue: a stream, or a function that counts threads.
@@ -119,8 +126,16 @@ class Device(ABC):
     def load(self, entry: Entry) -> Any:
         """The kernel, compiled or from the cache. It stays loaded for the life of the process."""
         if entry.source not in self._loaded:
-            self._loaded.setdefault(entry.source, self._load(entry))
+            with _loading.setdefault((self, entry.source), threading.Lock()):
+                if entry.source not in self._loaded:
+                    self._loaded[entry.source] = self._load(entry)
         return self._loaded[entry.source]
+
+    def load_ahead(self, entry: Entry) -> None:
+        """On another thread. If that fails, `load` tries again and raises the error."""
+        if (self, entry.source) not in _loading:
+            _loading.setdefault((self, entry.source), threading.Lock())
+            _compilers.submit(self.load, entry)
 
     @abstractmethod
     def _load(self, entry: Entry) -> Any: ...
