@@ -103,6 +103,13 @@ def convert(values: Any, dtype: DType) -> Any:
     return values.astype(dtype.numpy, copy=False)
 
 
+def bfloat16_bits(value: float) -> int:
+    """As `convert` rounds it, but without ml_dtypes, whose import can take most of a second."""
+    with np.errstate(over="ignore"):
+        bits = int(np.float32(value).view(np.uint32))
+    return bits >> 16 | 0x40 if math.isnan(value) else (bits + 0x7FFF + (bits >> 16 & 1)) >> 16
+
+
 def compute(op: Prim, dtype: DType, attr: Any, args: Sequence[Any]) -> Any:
     """Applies a primitive to arrays. The caller silences NumPy's floating-point warnings."""
     if op is Prim.CAST:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ricci.ir import index, meaning
-from ricci.ir.dtypes import BOOL, FLOAT32, INDEX, UINT32, UNSIGNED, DType
+from ricci.ir.dtypes import BFLOAT16, BOOL, FLOAT32, INDEX, UINT32, UNSIGNED, DType
 from ricci.ir.expr import Expr, Operand, Symbol, node, substitute
 from ricci.ir.prims import COMPARISONS, Prim
 
@@ -23,6 +23,9 @@ def const(value: float, dtype: DType = INDEX) -> Expr:
         return TRUE if value else FALSE
     if dtype.is_float and value == 0:  # needs no rounding, and so no import of ml_dtypes
         return node(Prim.CONST, dtype, (), float(value))
+    if dtype is BFLOAT16:
+        rounded = np.uint32(meaning.bfloat16_bits(float(value)) << 16).view(np.float32)
+        return node(Prim.CONST, dtype, (), float(rounded))
     if dtype.is_float:
         with np.errstate(all="ignore"):
             return node(Prim.CONST, dtype, (), float(meaning.convert(float(value), dtype)))

@@ -8,8 +8,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from ricci.ir import kernel, ops
-from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, SIGNED, TFLOAT32, UINT8, UNSIGNED, DType
+from ricci.ir import kernel, meaning, ops
+from ricci.ir.dtypes import BFLOAT16, BOOL, FLOAT32, FLOAT64, SIGNED, TFLOAT32, UINT8, UNSIGNED, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import SYMBOLS, TRANSCENDENTALS, Prim
 
@@ -130,6 +130,8 @@ class Dialect(ABC):
         )
 
     def literal(self, value: float, dtype: DType) -> str:
+        if dtype is BFLOAT16:
+            return f"(({self.type(dtype)}){meaning.bfloat16_bits(value)})"
         if dtype.is_narrow:
             is_zero = repr(value) == "0.0"  # the usual case, which needs no import of ml_dtypes
             bits = 0 if is_zero else np.asarray(value, dtype.numpy).view(UNSIGNED[dtype.bits].numpy)
