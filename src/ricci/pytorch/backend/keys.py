@@ -15,7 +15,6 @@ import torch
 from torch._functorch._aot_autograd import autograd_cache
 from torch.fx import GraphModule, Node
 
-import ricci
 from ricci.cache import PROCESS_START
 from ricci.errors import Error
 from ricci.pytorch.backend.execution import open_device
@@ -104,7 +103,7 @@ def _tracing_state() -> list[Any]:
 
 
 def _own_files() -> list[Path]:
-    return sorted(Path(ricci.__file__).parent.rglob("*.py"))
+    return sorted(Path(__file__).parents[2].rglob("*.py"))
 
 
 @cache
