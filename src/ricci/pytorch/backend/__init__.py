@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from torch._dynamo.backends.common import aot_autograd
+from torch._guards import TracingContext
 from torch.fx import GraphModule
 
 from ricci.pytorch.backend.bool_masks import spell_out_masks
@@ -12,6 +13,7 @@ from ricci.pytorch.backend.compilation import plan_for
 from ricci.pytorch.backend.decompositions import decompositions
 from ricci.pytorch.backend.execution import Runner
 from ricci.pytorch.backend.options import Options
+from ricci.pytorch.backend.overlaps import guarded
 from ricci.pytorch.backend.partition import partition
 from ricci.pytorch.backend.plan import Plan
 from ricci.runtime.pipeline import collector_paused
@@ -30,6 +32,8 @@ def compile_graph(
 
     def compile_part(graph: GraphModule, _: Sequence[Any]) -> Runner:
         plan = plan_for(graph, chosen)
+        if (tracing := TracingContext.try_get()) and tracing.fw_metadata:
+            tracing.fw_metadata.bw_donated_idxs = []  # no plan writes to them, so `retain_graph` is safe
         if observer:
             observer(plan)
         return Runner(plan)
@@ -46,7 +50,7 @@ def compile_graph(
             partition_fn=partition,
             keep_inference_input_mutations=True,
         )
-        return backend(module, example_inputs)
+        return guarded(backend(module, example_inputs), module, example_inputs)
 
 
 def _caching(module: GraphModule, inputs: Sequence[Any], options: Options) -> AbstractContextManager[Any]:

@@ -11,7 +11,7 @@ from ricci.ir.dtypes import INDEX, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
-from ricci.ir.tensor import Fault, Map, Reduce, Scan, Statement, Tensor, Write, tensor_over
+from ricci.ir.tensor import Fault, Map, Reduce, Requirement, Scan, Statement, Tensor, Write, tensor_over
 from ricci.pytorch.backend.arrays import (
     Array,
     Shape,
@@ -48,6 +48,7 @@ class Context:
         self.statements: list[Statement] = []
         self.depths: dict[Tensor, Expr] = {}  # the number of terms, for each result of a reduction
         self.products: set[Tensor] = set()  # those of them that a matrix product or its like made
+        self.requirements: list[Requirement] = []  # on sizes; they are checked before the statements run
         self.seed = seed  # an int64 that is drawn from PyTorch's generator, once for each call
         self._may_overwrite, self._numbers = may_overwrite, count()
         # These describe the operator at hand.

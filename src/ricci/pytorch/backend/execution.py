@@ -2,13 +2,15 @@
 
 import ctypes
 import operator
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import torch
 
 from ricci import targets
+from ricci.errors import ArgumentError, Error
 from ricci.ir.dtypes import UINT8
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
@@ -32,6 +34,11 @@ def open_device(device: torch.device) -> Device:
     return targets.find_device(device.type, device.index or 0)
 
 
+def require(holds: bool, error: type[Error], *text: object) -> None:
+    if not holds:
+        raise error("".join(map(str, text)))
+
+
 class Runner:
     """Takes the arguments as a list, and empties it, so that each is freed after its last use."""
 
@@ -44,20 +51,30 @@ class Runner:
         dying: list[list[int]] = [[] for _ in range(len(plan.steps) + 1)]
         for slot, number in last.items():
             dying[number].append(slot)
-        self._steps = [
-            (self._sized(step), step.measures if isinstance(step, Call) else (), dead)
-            for step, dead in zip(plan.steps, dying)
-        ]
-        self._outputs = _Sized(partial(_getter, plan.outputs), _exprs_in(plan.outputs))
+        self._read = _read_by_address(plan)
+        self._steps: list[tuple[_Sized, Sequence[Measure], Sequence[int]]] = []
+        for step, dead in zip(plan.steps, dying):
+            if (
+                isinstance(step, Call) and step.measures
+            ):  # its results can be checked only once they are measured
+                self._steps.append((self._sized(step), step.measures, ()))
+                self._steps.append(
+                    (_Sized(partial(_checking, step, self._read), _exprs_in(step.results)), (), dead)
+                )
+            else:
+                self._steps.append((self._sized(step), (), dead))
+        self._outputs = _Sized(partial(_getter, plan.outputs, shared=_shared(plan)), _exprs_in(plan.outputs))
 
     def _sized(self, step: Kernels | Call) -> "_Sized":
         if isinstance(step, Call):
-            return _Sized(partial(_calling, step), _exprs_in([step.args, step.kwargs, step.results]))
+            return _Sized(
+                partial(_calling, step, self._read), _exprs_in([step.args, step.kwargs, step.results])
+            )
         device, executable, word = open_device(self.plan.device), step.executable, None
         if executable.faults and isinstance(device, Accelerator):
             self._words.append(word := FaultWord(device, executable.faults))
         tensors = executable.inputs + executable.results
-        exprs = [size for tensor in tensors for size in tensor.shape] + [executable.arena_bytes]
+        exprs = [size for t in tensors for size in (*t.shape, *t.strides)] + [executable.arena_bytes]
         exprs += [expr for launch in executable.launches for expr in (launch.blocks, *launch.numbers)]
         return _Sized(partial(_launching, step, self.plan.device, word), exprs)
 
@@ -95,8 +112,21 @@ def _slots_of(step: Kernels | Call) -> list[int]:
     return [*step.slots, *step.scalars.values()]
 
 
+def _read_by_address(plan: Plan) -> set[int]:
+    """The other slots may hold anything, such as a workspace whose size tracing cannot foretell."""
+    given = [plan.outputs, *([step.args, step.kwargs] for step in plan.steps if isinstance(step, Call))]
+    viewed = {leaf.number for leaf in leaves(given) if isinstance(leaf, Strided)}
+    return viewed.union(*(step.slots for step in plan.steps if isinstance(step, Kernels)))
+
+
+def _shared(plan: Plan) -> set[int]:
+    """The slots whose memory the caller can reach in more ways than through one output."""
+    made = {slot for step in plan.steps if isinstance(step, Kernels) for slot in step.results}
+    return {slot for slot, count in Counter(slots_in(plan.outputs)).items() if count > 1 or slot not in made}
+
+
 def _exprs_in(nested: Any) -> list[Expr]:
-    parts = ([p.shape, p.strides, p.start] if isinstance(p, Strided) else p for p in leaves(nested))
+    parts = ([p.shape, p.strides, p.start, p.wanted] if isinstance(p, Strided) else p for p in leaves(nested))
     return [leaf for leaf in leaves(list(parts)) if isinstance(leaf, Expr)]
 
 
@@ -112,12 +142,16 @@ def _values(exprs: Iterable[Expr], sizes: Sizes) -> tuple[int, ...]:
     return tuple(value_of(expr, sizes) for expr in exprs)  # type: ignore[arg-type]
 
 
-def _getter(template: Any, sizes: Sizes) -> Action:
+def _getter(template: Any, sizes: Sizes, shared: Collection[int] = ()) -> Action:
     """Builds the nested value that the template stands for."""
     if isinstance(template, Strided):
         number, (start,) = template.number, _values([template.start], sizes)
         shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
-        return lambda slots: _guards._reinterpret_tensor(slots[number], shape, strides, start)
+        view = _tracked_view if number in shared else _guards._reinterpret_tensor
+        if template.wanted is None:
+            return lambda slots: view(slots[number], shape, strides, start)
+        wanted = _values(template.wanted, sizes)
+        return lambda slots: _with_strides(view(slots[number], shape, strides, start), shape, wanted)
     if isinstance(template, Slot):
         return operator.itemgetter(template.number)
     if isinstance(template, Expr):
@@ -127,30 +161,41 @@ def _getter(template: Any, sizes: Sizes) -> Action:
             names, values = list(template), _getter(list(template.values()), sizes)
             return lambda slots: dict(zip(names, values(slots)))
         getters, kind = (
-            [_getter(part, sizes) for part in template],
+            [_getter(part, sizes, shared) for part in template],
             list if isinstance(template, list) else tuple,
         )
         return lambda slots: kind([get(slots) for get in getters])
     return lambda _: template
 
 
-def _setter(template: Any, sizes: Sizes) -> Callable[[Slots, Any], None]:
+def _tracked_view(base: torch.Tensor, shape: Sequence[int], strides: Sequence[int], start: int) -> Any:
+    """It counts versions with its base, so autograd notices when a tensor that it saved is changed."""
+    return base.as_strided(shape, strides, base.storage_offset() + start).detach()
+
+
+def _setter(call: Call, read: set[int], template: Any, sizes: Sizes) -> Callable[[Slots, Any], None]:
     if isinstance(template, Strided):
         shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
 
         def put(slots: Slots, tensor: torch.Tensor) -> None:
-            if tensor is not None and tensor.stride() != strides:
-                tensor = _with_strides(tensor, shape, strides)
+            if tensor is not None and tensor.shape == shape:
+                tensor = tensor if tensor.stride() == strides else _with_strides(tensor, shape, strides)
+            elif template.number in read:
+                found = None if tensor is None else list(tensor.shape)
+                raise ArgumentError(
+                    f"{call.operator} gave the shape {found}, but the graph needs {list(shape)}"
+                )
             slots[template.number] = tensor
 
         return put
     if isinstance(template, Slot):
         return lambda slots, value: slots.__setitem__(template.number, value)
-    setters = [_setter(part, sizes) for part in template]
+    keys = list(template if isinstance(template, dict) else range(len(template)))
+    setters = [(key, _setter(call, read, template[key], sizes)) for key in keys]
 
-    def put_each(slots: Slots, values: Sequence[Any]) -> None:
-        for setter, value in zip(setters, values):
-            setter(slots, value)
+    def put_each(slots: Slots, values: Any) -> None:
+        for key, setter in setters:
+            setter(slots, values[key])
 
     return put_each
 
@@ -168,13 +213,19 @@ def _copy(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
     return copy
 
 
-def _calling(call: Call, sizes: Sizes) -> Action:
+def _calling(call: Call, read: set[int], sizes: Sizes) -> Action:
     function = getattr(call.operator, "_op", call.operator)
     args, kwargs = _getter(call.args, sizes), _getter(dict(call.kwargs), sizes)
-    if call.measures:  # its results have sizes that are not known yet, and no strides are promised for those
+    if call.measures:
         return lambda slots: _keep(call.results, slots, function(*args(slots), **kwargs(slots)))
-    keep = _setter(call.results, sizes)
+    keep = _setter(call, read, call.results, sizes)
     return lambda slots: keep(slots, function(*args(slots), **kwargs(slots)))
+
+
+def _checking(call: Call, read: set[int], sizes: Sizes) -> Action:
+    promised = [leaf for leaf in leaves(call.results) if isinstance(leaf, Strided)]
+    keep = _setter(call, read, promised, sizes)
+    return lambda slots: keep(slots, [slots[result.number] for result in promised])
 
 
 def _keep(template: Any, slots: Slots, values: Any) -> None:
@@ -184,7 +235,7 @@ def _keep(template: Any, slots: Slots, values: Any) -> None:
 
 def _launching(step: Kernels, where: torch.device, word: FaultWord | None, sizes: Sizes) -> Action:
     executable, place = step.executable, HOST if where.type == "cpu" else Place("cuda", where.index)
-    inputs, results = step.slots[: len(executable.inputs)], step.slots[len(executable.inputs) :]
+    inputs, results = step.slots[: len(executable.inputs)], step.results
     positions = {tensor.name: slot for tensor, slot in zip(executable.inputs, inputs)} | dict(step.scalars)
     bound = Bound(executable, open_device(where), sizes, positions)
     allocators = list(zip(results, bound.allocators(TORCH, place)))

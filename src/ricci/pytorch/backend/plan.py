@@ -24,6 +24,7 @@ class Strided(Slot):
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
     start: Expr
+    wanted: tuple[Expr, ...] | None = None  # the strides of a copy that is taken instead, where they differ
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Kernels:
     slots: tuple[int, ...]  # of its inputs, then of its results
     scalars: Mapping[str, int]  # the slot of each
 
+    @property
+    def results(self) -> tuple[int, ...]:
+        return self.slots[len(self.executable.inputs) :]
+
 
 @dataclass(frozen=True)
 class Call:
@@ -52,7 +57,7 @@ class Call:
     operator: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    results: Any  # slots, nested as the results are; a `Strided` one must have those strides
+    results: Any  # slots, nested as the results are; a `Strided` one must have that shape and strides
     measures: tuple[Measure, ...]
     role: Literal["vendor", "fallback", "host"]  # a host call draws a seed, or computes a number
     name: str

@@ -38,17 +38,22 @@ class Stages:
         self._made.update(self.slot(result) for s in self._open[self._seen :] for result in s.results)
         self._seen = len(self._open)
         if is_barrier or not self._made.isdisjoint(slots_in([call.args, call.kwargs])):
-            self._cut()
+            self.cut()
         self._stages.append(call)
 
-    def _cut(self) -> None:
+    def discard(self, count: int) -> None:
+        """Keeps so many of the latest statements."""
+        del self._open[count:]
+        self._seen, self._made = 0, set()
+
+    def cut(self) -> None:
         self._stages.append(list(self._open))
         self._open.clear()
         self._seen, self._made = 0, set()
 
     def finish(self, outputs: Iterable[int], arguments: int) -> list[Call | Program]:
         """`outputs` are slots, and so many of the first are the `arguments`."""
-        self._cut()
+        self.cut()
         needed, finished = {*outputs, *range(arguments)}, list[Call | Program]()
         for stage in reversed(self._stages):
             if isinstance(stage, Call):

@@ -16,7 +16,7 @@ from ricci.ir import ops
 from ricci.ir.prims import TRANSCENDENTALS, Prim
 from ricci.pytorch.backend.arrays import Array
 from ricci.pytorch.backend.context import Context
-from ricci.pytorch.backend.lowerings.table import Kind, Lowering
+from ricci.pytorch.backend.lowerings.table import Kind, Lowering, aten
 from ricci.pytorch.backend.plan import leaves
 from ricci.transforms.sides import SHORTEST_SIDE
 
@@ -50,7 +50,9 @@ def uses(node: Node, chosen: Mapping[Node, Lowering], is_reordered: bool = False
     for reader in node.users:
         lowering = chosen.get(reader)
         if lowering and lowering.is_view:
-            yield from uses(reader, chosen, is_reordered or lowering.kind is Kind.VIEW)
+            # `matmul` expands its operands, mostly to the shapes that they have.
+            is_same = reader.target is aten.expand.default and _elements(reader) == _elements(node)
+            yield from uses(reader, chosen, is_reordered or (lowering.kind is Kind.VIEW and not is_same))
         elif not (lowering and lowering.kind is Kind.SHAPE_ONLY):
             yield Use(reader, lowering, node, is_reordered)
 

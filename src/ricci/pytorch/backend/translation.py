@@ -20,11 +20,16 @@ from ricci.pytorch.backend import storing
 from ricci.pytorch.backend.arrays import Array, converted, dense_strides, has_gaps
 from ricci.pytorch.backend.choices import DTYPES, VENDOR, choose, is_host_number, objection, tensors_of
 from ricci.pytorch.backend.context import Context, Expected, Update
+from ricci.pytorch.backend.execution import require
 from ricci.pytorch.backend.lowerings.table import Kind, Lowering, aten
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import Call, Measure, Slot, Strided, leaves, mapped
 from ricci.pytorch.backend.sizes import Sizes
 from ricci.pytorch.backend.stages import Stages
+
+# They see the memory around their operand, though their results share none of it.
+_SEEING_STORAGE = {aten.as_strided_scatter.default, aten.as_strided_copy.default}
+_SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
 
 
 class Translated(NamedTuple):
@@ -50,6 +55,8 @@ class Translation:
         self._readers: dict[Tensor, set[Node]] = defaultdict(set)  # by storage: the values that read it
         self._newest: dict[Tensor, Tensor] = {}
         self._shared: set[Tensor] = set()  # whose memory someone outside the kernels holds
+        self._settled_alone: set[Node] = set()  # whose values have such memory, which no other value has
+        self._borrowed: set[Tensor] = set()  # results of calls, which may lie in another tensor's memory
         self._updated: dict[Node, Array] = {}  # the arguments that the graph ends by changing
         self._free: set[Tensor] = set()  # and their tensors, which may hold anything until then
         self._node: Node
@@ -152,16 +159,17 @@ class Translation:
             if not isinstance(parts, Slot):
                 self._references[node] = references[node.args[1]]
                 return parts[node.args[1]]
+        before = len(statements)
         try:
-            if isinstance(value, torch.SymInt):
+            if isinstance(value, torch.SymInt) and not _reads_data(node):
                 return self.sizes.of(value)
             if node in self.lowered:
-                before = len(statements)
                 result = self._lower(node, self.lowered[node])
                 for write in (s for s in statements[before:] if isinstance(s, Write)):
                     self._newest[write.target.storage] = write.results[0]
                 return result
-        except UnsupportedError as error:  # any statements that it left are unused
+        except UnsupportedError as error:
+            self.stages.discard(before)
             self.reasons[node] = str(error)
             if self.lowered.pop(node, None):
                 for item in (user for user in node.users if user.target is operator.getitem):
@@ -185,11 +193,15 @@ class Translation:
             lambda part: _conformed(part, next(expected), node),
             lowering.function(self.context, *args, **kwargs),
         )
+        while self.context.requirements:
+            condition = self.context.requirements.pop(0)
+            parts = condition.holds, condition.fault.error, *condition.fault.text
+            self.stages.add(Call(require, parts, {}, Slot(self.stages.new_slot()), (), "host", node.name))
         if result is None and tensors_of(node):  # a result that says nothing, such as the state of no dropout
             (like,) = tensors_of(node)
             slot, options = self.stages.new_slot(), {"dtype": like.dtype, "device": like.device}
             shape = list(map(self.sizes.of, like.shape))
-            self.stages.add(Call(aten.zeros.default, (shape,), options, Slot(slot), (), "host", node.name))
+            self.stages.add(Call(torch.empty, (shape,), options, Slot(slot), (), "host", node.name))
             return self._held(node.name, like, slot, [])
         return self._settled(node, result) if isinstance(result, Array) and not lowering.is_view else result
 
@@ -204,7 +216,8 @@ class Translation:
 
     def _settled(self, node: Node, array: Array) -> Array:
         """The array, stored if that is needed or pays."""
-        readers, expected = list(storing.uses(node, self.lowered)), self.context.result
+        readers = [use for use in storing.uses(node, self.lowered) if use.reader.target not in _SIZE_QUERIES]
+        expected = self.context.result
         leaving = [use.reader for use in readers if use.lowering is None]
         if not leaving:
             is_stored = storing.is_worth_storing(array, readers, self.context)
@@ -213,20 +226,26 @@ class Translation:
             raise UnsupportedError("its result is not dense")
         window = array.window
         is_ready = window and window.has_strides(expected.strides) and window.is_whole
-        if all(reader.op != "output" for reader in leaving):
+        if not any(map(_may_keep, leaving)):
             return array if is_ready else self.context.store(array)
         if not (window and is_ready) or window.tensor.storage in self._shared:
             array = self.context.store(array)
-        self._shared.update(read.attr.storage for read in array.reads)
+        self._shared |= _storages(array)
+        self._settled_alone.add(node)
         return array
 
     def _call(self, node: Node) -> Any:
         schema = getattr(node.target, "_schema", None)
         changes = schema is not None and schema.is_mutable
-        for tensor in _storages(self._updated.get(node.all_input_nodes[0])) if changes else ():
-            self._detach_readers(tensor)
+        if changes:
+            self._detach_readers(
+                _storages([self._values[source] for source in _changed(node)]) | self._borrowed
+            )
+        is_aliasing = _may_keep(node)
+        for source in node.all_input_nodes if is_aliasing and not changes else ():
+            self._give_memory(source)
         args, kwargs = map_arg((node.args, node.kwargs), self._reference)
-        if schema is None or any(result.alias_info for result in schema.returns):
+        if is_aliasing:
             aliased = _storages([self._values[source] for source in node.all_input_nodes])
             self._shared |= aliased
             self._free -= aliased
@@ -238,30 +257,71 @@ class Translation:
         arrays = iter(leaves(values))
         results = mapped(lambda slot: _promised(slot, next(arrays)), slots)
         reason = self.reasons.get(node, "")
-        role: Any = "vendor" if reason == VENDOR else "fallback" if tensors_of(node) else "host"
+        is_higher = isinstance(node.target, torch._ops.HigherOrderOperator)
+        computes = is_higher or (node.target is not operator.getitem and tensors_of(node))
+        role: Any = "vendor" if reason == VENDOR else "fallback" if computes else "host"
         target: Callable[..., Any] = node.target  # type: ignore[assignment]
         self.stages.add(
             Call(target, args, kwargs, results, tuple(measures), role, node.name, reason), changes
         )
         self._references[node] = slots
+        if is_aliasing:
+            self._borrowed |= _storages(values)
         return values
+
+    def _base(self, node: Node) -> Node:
+        """What it is a view of."""
+        while node in self.lowered and self.lowered[node].is_view:
+            node = node.all_input_nodes[0]
+        return node
+
+    def _give_memory(self, node: Node) -> None:
+        """As in eager mode. `_settled` could not foresee a lowering that refuses."""
+        base = self._base(node)
+        if base in self.lowered and base not in self._settled_alone and isinstance(self._values[node], Array):
+            self._describe(base)
+            stored = self.context.store(self._values[base])
+            self._values[base] = stored
+            self._shared |= _storages(stored)
+            self._settled_alone.add(base)
+            self._references.pop(base, None)
+        if base in self._settled_alone:
+            self._references.pop(node, None)
 
     def _reference(self, node: Node) -> Any:
         if node not in self._references:
             value = self._values[node]
             if isinstance(value, Array):
-                self._describe(node)
-                value = self._strided(value, self.context.result)
+                value = self._within_base(node) or self._strided(node)
             self._references[node] = value
         return self._references[node]
 
-    def _strided(self, array: Array, expected: Expected) -> Strided:
+    def _within_base(self, node: Node) -> Strided | None:
+        """A view lies where eager mode puts it, if its base does."""
+        base = self._base(node)
+        whole, like = self._values[base], [part.meta["val"] for part in (node, base)]
+        view, expected = map(self._expected, like)
+        if base is node or not (view and expected and isinstance(whole, Array) and whole.window):
+            return None
+        is_current = base in self._settled_alone or _storages(whole) == _storages(self._values[node])
+        if not (is_current and whole.window.has_strides(expected.strides)):
+            return None
+        try:
+            start = whole.window.start + self.sizes.of(like[0].storage_offset() - like[1].storage_offset())
+        except UnsupportedError:
+            return None
+        return Strided(self.stages.slot(whole.window.tensor), view.shape, view.strides, start)
+
+    def _strided(self, node: Node) -> Strided:
+        self._describe(node)
+        array, wanted = self._values[node], self.context.result.strides
         window = array.window
-        if not (window and window.has_strides(expected.strides)):
+        if not (window and (window.has_strides(wanted) or self._base(node) in self._settled_alone)):
             window = self.context.store(array).window
-        assert window
-        strides = expected.strides if window.has_strides(expected.strides) else window.strides
-        return Strided(self.stages.slot(window.tensor), window.shape, strides, window.start)
+        slot = self.stages.slot(window.tensor)
+        if window.has_strides(wanted):
+            return Strided(slot, window.shape, wanted, window.start)
+        return Strided(slot, window.shape, window.strides, window.start, wanted)
 
     # Changes in place.
 
@@ -286,13 +346,16 @@ class Translation:
         is_own = tensor.storage not in self._shared or tensor.storage in self._free
         return is_own and not self._later_readers(tensor)
 
-    def _detach_readers(self, tensor: Tensor) -> None:
-        """Stores the values that are still needed, and that would read it after it has changed."""
-        for node in sorted(self._later_readers(tensor)):
+    def _detach_readers(self, tensors: set[Tensor]) -> None:
+        """Stores the values that are still needed, and that would read them after they have changed."""
+        for node in sorted({node for tensor in tensors for node in self._later_readers(tensor)}):
             for other in _storages(self._values[node]):
                 self._readers[other].discard(node)
-            self._values[node] = mapped(self.context.store, self._values[node])
+            self._values[node] = mapped(self._stored, self._values[node])
             self._references.pop(node, None)
+
+    def _stored(self, value: Any) -> Any:
+        return self.context.store(value) if isinstance(value, Array) else value
 
     def _update(self, node: Node) -> Array:
         """`argument.copy_(value)`, which is how a graph changes its arguments."""
@@ -303,13 +366,37 @@ class Translation:
             target = Array.reading(self._newest.get(tensor, tensor))
             value = self._operand(source).expanded(target.shape).to(target.dtype)
             if value.value is not target.value:
-                self._detach_readers(tensor)
+                aliases = set() if tensor in self._free else self._borrowed
+                self._detach_readers({tensor} | aliases)
+                if aliases:  # the passes take two tensors for two places, and may reorder their statements
+                    value = self.context.store(value)
+                    self.stages.cut()
                 return self.context.write(target, target.shape, lambda *i: Update(i, value[i]))  # noqa: B023
         return target
 
 
 def _is_update(node: Node) -> bool:
     return node.target is aten.copy_.default
+
+
+def _reads_data(node: Node) -> bool:
+    """PyTorch may equate such a number with a size, and assert that. The assertion needs the real one."""
+    return node.target is aten._local_scalar_dense.default
+
+
+def _may_keep(reader: Node) -> bool:
+    """Whether the memory of its operands can be seen after it has run, or through it."""
+    schema = getattr(reader.target, "_schema", None)
+    if schema is None or reader.target in _SEEING_STORAGE:
+        return True
+    return not _is_update(reader) and any(result.alias_info for result in schema.returns)
+
+
+def _changed(node: Node) -> list[Node]:
+    arguments = node.target._schema.arguments  # type: ignore[union-attr]
+    given = [*zip(arguments, node.args), *((a, node.kwargs.get(a.name)) for a in arguments)]
+    written = [value for argument, value in given if argument.is_write]
+    return [leaf for leaf in leaves(written) if isinstance(leaf, Node)]
 
 
 def _storages(value: Any) -> set[Tensor]:

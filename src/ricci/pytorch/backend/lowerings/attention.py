@@ -60,7 +60,8 @@ class _Attention:
         """After dropout, but before its gain."""
         if self.seed is None:
             return weights
-        draw = random.uniform(self.seed[0, 0], 0, ravel(axes_of(weights.shape), weights.shape), FLOAT32)
+        padded = (*self.rows, (self.keys + 3) // 4 * 4)  # so that four neighbours share Philox's rounds
+        draw = random.uniform(self.seed[0, 0], 0, ravel(axes_of(weights.shape), padded), FLOAT32)
         factor = ops.cast(draw >= self.dropped, weights.value.dtype)
         return Array(weights.shape, weights.dtype, weights.value * factor)
 

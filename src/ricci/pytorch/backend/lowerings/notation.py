@@ -29,8 +29,7 @@ def _call(c: Context, *given: Any) -> list[Array]:
         script, [_described(p.role, named[n]) for n, p in script.parameters.items()]
     )
     program = script.elaborate(signature.tensors, signature.numbers)
-    if program.requirements:
-        raise UnsupportedError("the op has conditions on variable sizes")
+    c.requirements += program.requirements
     splice = _Splice(c, named)
     # A gradient or a batch restates the sizes of some inputs, which makes them other tensors.
     tensors = {**signature.tensors, **{tensor.name: tensor for tensor in program.inputs}}
@@ -63,10 +62,14 @@ class _Splice:
             value = ops.cast(array[own_indices(axes)], tensor.dtype)
             self.c.statements.append(Map((tensor,), axes, (value,), origins=(self.c.name,)))
             return
-        points = (ops.hint(volume(s.domain)) for s in program.statements if tensor in s.sources)
-        is_reread = max(points, default=0) >= _MOST_REREADS * max(1, ops.hint(array.count))
-        is_stored = is_reread and array.reads and array.plain_read is None
-        self.arrays[tensor] = self.c.store(array, range(array.rank)) if is_stored else array
+        many = _MOST_REREADS * max(1, ops.hint(array.count))
+        readers = [
+            s for s in program.statements if tensor in s.sources and ops.hint(volume(s.domain)) >= many
+        ]
+        if readers and array.reads and array.plain_read is None:
+            # For other readers than products, the pass that inlines maps weighs the cost.
+            array = self.c.store(array, range(array.rank), any(isinstance(s, Reduce) for s in readers))
+        self.arrays[tensor] = array
 
     def _rule(self, old: Expr, new: Expr) -> Expr:
         if old.op is Prim.SCALAR:
