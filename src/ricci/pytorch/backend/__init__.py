@@ -46,7 +46,7 @@ def compile_graph(
         backend = aot_autograd(
             fw_compiler=forward,
             bw_compiler=backward,
-            decompositions=decompositions(),
+            decompositions=decompositions(chosen.vendor),
             partition_fn=partition,
             keep_inference_input_mutations=True,
         )

@@ -74,4 +74,4 @@ def _reason(node: Node, device: torch.device, options: Options) -> str:
         return reason
     if not lowering.is_view and any(t.is_floating_point() and t.element_size() == 1 for t in results):
         return "a result is in float8"
-    return VENDOR if options.vendor and vendor.is_faster(node, device) else ""
+    return VENDOR if options.vendor and vendor.is_faster(node) else ""
