@@ -228,8 +228,17 @@ class _Packed:
 
         width = self.vectors * lanes
         self.strip_pitch = ceil_ratio(self.depth, lanes) * lanes
+        # A strip keeps the order that its operand has in memory, so that packing it needs no gather.
+        load = form.left.main_load
+        self.left_is_dense = bool(
+            load
+            and len(form.left.axes) == 1
+            and load.is_dense(*form.left.axes)
+            and not load.is_dense(form.depth.axes[-1])
+        )
         self.panel_pitch = (self.depth + 1) * width  # one more, so that panels start in different cache sets
-        self.left = [b.shared("left", o.dtype, self.rows * self.strip_pitch) for o in form.left.operands]
+        strip_size = self.rows * self.strip_pitch + lanes * self.left_is_dense
+        self.left = [b.shared("left", o.dtype, strip_size) for o in form.left.operands]
         self.right = [b.shared("right", o.dtype, self.panels * self.panel_pitch) for o in form.right.operands]
         self.kept_strips = 1 if self.k_blocks is ops.ONE else self.strips
         points = self.kept_strips * self.rows * self.panels * width
@@ -350,8 +359,19 @@ class _Packed:
         if self.prefetches and (load := side.main_load):
             prefetch(self.b, [load], points, shift)
 
+    def _left_offset(self, row: Expr, k: Expr) -> Expr:
+        return k * self.rows + row if self.left_is_dense else row * self.strip_pitch + k
+
     def _pack_left(self, strip: Expr, start: Expr, depth: Expr) -> Expr:
         b, form, hazard = self.b, self.form, self._hazard_register()
+        if self.left_is_dense:  # lanes past the strip's last row are overwritten by the next step
+            for k in b.loop(0, depth):
+                for row in range(0, self.rows, self.lanes):
+                    point = self.batch | form.left.space.point(strip * self.rows + row + self.lane)
+                    point |= form.depth.point(start + k, ops.TRUE)
+                    self._pack(True, point, self._left_offset(row + self.lane, k), hazard)
+                self._look_ahead(form.left, [point], {form.left.axes[-1]: self.rows + self.lanes})
+            return self._any(hazard)
 
         # Within a run only the innermost axis of K moves, so the rest of the index map is computed once.
         run = max(self.lanes, math.gcd(self.depth, dividing(form.depth.axes[-1], self.depth)))
@@ -359,7 +379,7 @@ class _Packed:
         def pack(row: Expr, k: Expr) -> Point:
             point = self.batch | form.left.space.point(strip * self.rows + row)
             point |= form.depth.point(start + k, ops.TRUE)
-            self._pack(True, point, row * self.strip_pitch + k, hazard)
+            self._pack(True, point, self._left_offset(row, k), hazard)
             return point
 
         for row in b.loop(0, self.rows):
@@ -383,7 +403,7 @@ class _Packed:
         def terms(vector: Expr, k: Expr) -> list[State]:
             row, v = vector // self.vectors, vector % self.vectors
             offset = panel * self.panel_pitch + (k * self.vectors + v) * self.lanes + self.lane
-            left = [buffer.load(row * self.strip_pitch + k) for buffer in self.left]
+            left = [buffer.load(self._left_offset(row, k)) for buffer in self.left]
             at = self.batch | form.depth.point(start + k, ops.TRUE)
             right = [buffer.load(offset) for buffer in self.right]
             return form.terms(at, left, [value * one for value, one in zip(right, self.ones)] or right)

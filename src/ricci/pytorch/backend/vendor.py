@@ -30,7 +30,7 @@ def is_faster(node: Node) -> bool:
     operator: Any = node.target
     if operator not in _MATMULS | _CONVOLUTIONS | _ATTENTION | _ATTENTION_GRADIENTS:
         return False
-    args = map_arg(node.args, lambda source: source.meta["val"])
+    args: Any = map_arg(node.args, lambda source: source.meta["val"])
     if operator in _MATMULS:
         return _is_faster_matmul(*args[-2:])
     given = by_name(operator, args, dict(node.kwargs))
