@@ -164,6 +164,8 @@ def operands_of(op: Prim, expr: Expr) -> list[Expr]:
 def rebuild(old: Expr, args: tuple[Expr, ...]) -> Expr:
     if args == old.args:
         return old
+    if old.op in (Prim.ANY, Prim.EXTRACT) and args[0].lanes == 1:  # the vector has folded to one value
+        return args[0]
     if old.op in _FIXED_LANES:
         return node(old.op, old.dtype, args, old.attr, old.lanes)
     return make(old.op, old.dtype, args, old.attr)
