@@ -77,8 +77,10 @@ def _is_as_accurate(sample, part, i, actual, eager):
     except Exception:  # there is no kernel for float64, so the first comparison stands
         return False
     slack = torch.finfo(eager.dtype).eps * (16 if eager.element_size() > 2 else 2)
+    # Terms of the size of the results' gradients may cancel, and Ricci rounds only those that it stores.
+    least = 0.25 if part == "gradients" and eager.element_size() == 2 else 0
     actual, eager = _wide(actual), _wide(eager)
-    allowed = 2 * max(_largest(eager - exact), usual) + slack * _largest(exact)
+    allowed = 2 * max(_largest(eager - exact), usual) + slack * max(_largest(exact), least)
     is_near = ((actual - exact).abs() <= allowed) | torch.isclose(actual, exact, 0, 0, equal_nan=True)
     return bool((is_near | torch.isclose(actual, eager, 0, 0, equal_nan=True)).all())
 

@@ -1,8 +1,10 @@
 """Runs samples forwards and backwards: eagerly, or traced into one graph."""
 
 from dataclasses import dataclass, field
+from unittest import mock
 
 import torch
+from torch._functorch._aot_autograd import graph_compile
 from torch._functorch.aot_autograd import aot_function, make_boxed_func
 from torch.utils import _pytree as pytree
 
@@ -130,7 +132,9 @@ def traced(samples, compiler, dynamic):
     compiled = aot_function(
         function, compiler, keep_inference_input_mutations=True, dynamic=dynamic, **compiler.settings
     )
-    observed = [Observed(*parts) for parts in zip(compiled(arguments), arguments)]
+    # That pass needs the sizes as arguments of the graph, which only Dynamo makes them.
+    with mock.patch.object(graph_compile, "tensorify_python_scalars"):
+        observed = [Observed(*parts) for parts in zip(compiled(arguments), arguments)]
     for seen, foretold in zip(observed, strides):
         seen.traced_strides = foretold
     _backward(samples, observed, structures)

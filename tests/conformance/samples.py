@@ -58,12 +58,12 @@ class Sample:
         return [_copy(tensor, precise) for tensor in self.tensors]
 
     def nudged(self, seed):
-        """With its floats moved by a few ulp, so that every step rounds in another way."""
+        """With its floats a few ulp smaller, so that every step rounds in another way."""
         twin, generator = copy.copy(self), torch.Generator().manual_seed(seed)
         twin.tensors = self.fresh_tensors()
         for tensor in (t for t in twin.tensors if t.is_floating_point() and t.is_contiguous()):
-            steps = torch.randint(-2, 3, tensor.shape, generator=generator).to(tensor)
-            tensor.detach().mul_(1 + steps * torch.finfo(tensor.dtype).eps)
+            steps = torch.randint(4, tensor.shape, generator=generator).to(tensor)
+            tensor.detach().mul_(1 - steps * torch.finfo(tensor.dtype).eps)
         return twin
 
     def __str__(self):
@@ -108,7 +108,12 @@ def samples_of(entry, dtype, settings):
     np.random.seed(settings.seed)
     generate = entry.reference_inputs if settings.extremes else entry.sample_inputs
     requires_grad = has_gradient and dtype.is_floating_point
-    listed = list(enumerate(generate(settings.device, dtype, requires_grad=requires_grad, set_seed=False)))
+    try:
+        listed = list(
+            enumerate(generate(settings.device, dtype, requires_grad=requires_grad, set_seed=False))
+        )
+    except ValueError:  # a few of the longer lists ask for the gradient of an integer
+        listed = list(enumerate(generate(settings.device, dtype, set_seed=False)))
     if settings.limit is not None and len(listed) > settings.limit:
         chosen = random.Random(f"{settings.seed} {entry.full_name}").sample(listed, settings.limit)
         listed = sorted(chosen, key=lambda pair: pair[0])
