@@ -39,7 +39,7 @@ def decompositions(allows_vendor: bool = False) -> dict[Any, Callable[..., Any]]
     """An operator with a lowering stays whole: that traces sooner, and keeps a fused pair consistent."""
     rules = _core_aten_decompositions_post_autograd() | get_decompositions(_BEYOND_CORE)
     needed = {op: rule for op, rule in rules.items() if op not in LOWERINGS}
-    elementwise = [op for op in needed if torch.Tag.pointwise in getattr(op, "tags", ())]
+    elementwise: list[Any] = [op for op in needed if torch.Tag.pointwise in getattr(op, "tags", ())]
     needed |= {op: partial(_laid_out, op, needed[op]) for op in elementwise if not op._schema.is_mutable}
     spaced = get_decompositions([aten.linspace, aten.logspace])
     needed |= {op: partial(_for_floats, rule) for op, rule in spaced.items()}
