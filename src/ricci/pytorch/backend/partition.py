@@ -6,7 +6,9 @@ from typing import Any
 
 import torch
 from torch._functorch.partitioners import min_cut_rematerialization_partition
+from torch._prims.rng_prims import run_with_rng_state
 from torch.fx import GraphModule, Node
+from torch.fx.node import map_arg
 
 from ricci.pytorch.backend.choices import objection, tensors_of
 from ricci.pytorch.backend.lowerings.table import aten
@@ -31,10 +33,21 @@ def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphMo
     # With that setting, the random operators of a checkpoint lose their types.
     with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
+    _describe_redrawn(backward)
     given = {memory for node in joint.graph.find_nodes(op="placeholder") for memory in _memories(node)}
     for node in backward.graph.find_nodes(op="placeholder"):
         node.meta[ACTIVATION] = given.isdisjoint(_memories(node))
     return forward, backward
+
+
+def _describe_redrawn(backward: GraphModule) -> None:
+    """PyTorch 2.11 leaves the random operators that a checkpoint runs again without an example."""
+    for node in backward.graph.find_nodes(op="call_function", target=run_with_rng_state):
+        if "val" not in node.meta:
+            given: Any = map_arg((node.args, node.kwargs), lambda source: source.meta["val"])
+            (state, draw, *args), kwargs = given
+            with state.fake_mode:
+                node.meta["val"] = draw(*args, **kwargs)
 
 
 def _memories(node: Node) -> list[int]:
