@@ -366,10 +366,10 @@ class _Packed:
         b, form, hazard = self.b, self.form, self._hazard_register()
         if self.left_is_dense:  # lanes past the strip's last row are overwritten by the next step
             for k in b.loop(0, depth):
-                for row in range(0, self.rows, self.lanes):
-                    point = self.batch | form.left.space.point(strip * self.rows + row + self.lane)
+                for first in range(0, self.rows, self.lanes):
+                    point = self.batch | form.left.space.point(strip * self.rows + first + self.lane)
                     point |= form.depth.point(start + k, ops.TRUE)
-                    self._pack(True, point, self._left_offset(row + self.lane, k), hazard)
+                    self._pack(True, point, self._left_offset(first + self.lane, k), hazard)
                 self._look_ahead(form.left, [point], {form.left.axes[-1]: self.rows + self.lanes})
             return self._any(hazard)
 
