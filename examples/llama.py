@@ -1,6 +1,7 @@
 """Streams text from a Llama-architecture checkpoint. Ricci compiles the step that makes one token."""
 
 import argparse
+import inspect
 import math
 import sys
 import time
@@ -67,10 +68,14 @@ class Generator:
 
     def __init__(self, model: nn.Module, cache_length: int, compile: Callable) -> None:
         self.model, self.cache = model, StaticCache(model.config, cache_length)
+        # Transformers has renamed this argument.
+        self.keyword = (
+            "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
+        )
         self.compiled_step = compile(self.step)
 
     def step(self, tokens: Tensor) -> Tensor:
-        return self.model(tokens, past_key_values=self.cache, logits_to_keep=1).logits.argmax(-1)
+        return self.model(tokens, logits_to_keep=1, **{self.keyword: self.cache}).logits.argmax(-1)
 
     @torch.no_grad()
     def generate(self, prompt: list[int], count: int, stops: Collection[int] = ()) -> Iterator[int]:

@@ -7,6 +7,7 @@ transformers = pytest.importorskip("transformers")
 
 from tokenizers import Tokenizer, models, pre_tokenizers  # noqa: E402
 
+import ricci  # noqa: E402
 from examples import llama  # noqa: E402
 
 _PROMPT = "w5 w9 w3"
@@ -28,10 +29,28 @@ def checkpoint(tmp_path_factory):
 def test_greedy_text_is_that_of_transformers(checkpoint, capsys):
     model = transformers.LlamaForCausalLM.from_pretrained(checkpoint)
     expected = model.generate(torch.tensor([[5, 9, 3]]), max_length=16, do_sample=False)[0, 3:].tolist()
-    options = ["--model", checkpoint, "--device", "cpu", "--cache", "16", "--backend", "aot_eager"]
+    options = ["--model", checkpoint, "--device", "cpu", "--cache", "16"]
     assert llama.main([_PROMPT, *options]) == expected and len(set(expected)) > 3
     printed = capsys.readouterr()
     assert printed.out.split() == [f"w{token}" for token in expected] and "tokens per second" in printed.err
+
+
+def test_the_int4_step_has_no_fallback(checkpoint):
+    model = transformers.LlamaForCausalLM.from_pretrained(checkpoint)
+    llama.quantise(model, 32)
+
+    def check(step):
+        def run(tokens):
+            report = ricci.explain(step, tokens)
+            assert report.kernels and not report.fallbacks
+            return torch.compile(step, backend="ricci", fullgraph=True)(tokens)
+
+        return run
+
+    found, expected = (
+        list(llama.Generator(model, 8, way).generate([5, 9, 3], 2)) for way in (check, lambda f: f)
+    )
+    assert found == expected
 
 
 @pytest.mark.parametrize("tokens", [1, 5])

@@ -1,6 +1,7 @@
 """Five families of models, tiny and with random weights, give eager mode's results with no fallback."""
 
 import copy
+import inspect
 
 import pytest
 import torch
@@ -132,12 +133,13 @@ def test_autocast_is_as_exact_as_in_eager_mode(name, device):
 def test_decoding_with_a_static_cache(device):
     model, tokens = _model("llama", device).eval(), torch.randint(50, (2, 9), device=device)
     caches = [transformers.StaticCache(model.config, 16) for _ in range(2)]
+    keyword = "cache" if "cache" in inspect.signature(model.forward).parameters else "past_key_values"
     for cache in caches:
-        model(tokens[:, :4], past_key_values=cache)
+        model(tokens[:, :4], **{keyword: cache})
     step, found, expected = compiled(model), [], []
     for number, token in enumerate(tokens[:, 4:].T.contiguous()[:, :, None]):
         with torch.compiler.set_stance("fail_on_recompile" if number else "default"):
-            found.append(step(token, past_key_values=caches[0]).logits)
-        expected.append(model(token, past_key_values=caches[1]).logits)
+            found.append(step(token, **{keyword: caches[0]}).logits)
+        expected.append(model(token, **{keyword: caches[1]}).logits)
     held = [[(layer.keys, layer.values) for layer in cache.layers] for cache in caches]
     assert_close((found, held[0]), (expected, held[1]), rtol=1e-4, atol=1e-4)

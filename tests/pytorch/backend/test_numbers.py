@@ -53,7 +53,7 @@ def test_items(device):
         n = count.sum().item()
         torch._check(n >= 0)
         torch._check(n <= 9)
-        return x[:n].sum(0) * x.max().item(), x.new_ones(n) + n
+        return x[:n].sum(0) * x.max().item(), x.new_full((n,), x.min().item()) + n
 
     x = torch.randn(9, 4, device=device)
     _assert_one_program(function, [(x * n, torch.tensor([n, 0], device=device)) for n in (3, 0, 9, 1)])

@@ -186,7 +186,11 @@ class Translation:
         self._describe(node)
         if _is_update(node):
             return self._update(node)
-        operand = self._values.__getitem__ if lowering.kind is Kind.SHAPE_ONLY else self._operand
+
+        def operand(source: Node) -> Any:
+            is_unread = lowering.kind is Kind.SHAPE_ONLY and tensors_of(source)
+            return self._values[source] if is_unread else self._operand(source)
+
         args, kwargs = map_arg((node.args, node.kwargs), operand)
         expected = iter(self.context.results)
         result = mapped(
