@@ -54,8 +54,11 @@ def _check(attend, p, device, dtype=torch.float32, tolerance=1e-4, length=32, dy
     assert_close(*sides, rtol=tolerance, atol=tolerance)
 
 
-@pytest.mark.parametrize("p", [0.0, 0.3])
-@pytest.mark.parametrize("attend", [_flash, _efficient, _cudnn])
+_USUAL = [(_flash, 0.3), (_cudnn, 0.3), (_efficient, 0.0)]
+_OTHERS = [(_flash, 0.0), (_cudnn, 0.0), (_efficient, 0.3)]
+
+
+@pytest.mark.parametrize(("attend", "p"), _USUAL + [pytest.param(*case, marks=thorough) for case in _OTHERS])
 def test_both_passes_see_one_mask(attend, p, device):
     _check(attend, p, device)
 

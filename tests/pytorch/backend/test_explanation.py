@@ -12,6 +12,10 @@ import ricci
 from tests.pytorch.backend.compiled import DEVICES
 
 
+def test_the_public_names():
+    assert "explain" in ricci.__all__ and "ricci" in torch.compiler.list_backends()
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_it_lists_kernels_and_fallbacks_of_both_passes(device):
     def function(x):

@@ -78,7 +78,7 @@ def _assert_trains_alike(model, batches, dynamic=False):
         assert_close(found, _step(reference, reference, batch), rtol=1e-3, atol=1e-4)
 
 
-@_usually("vit")
+@_usually()
 def test_inference(name, device):
     model, batch = _model(name, device).eval(), _batch(name, device)
     del batch["labels"]
@@ -116,7 +116,7 @@ def test_with_dropout_the_gradient_is_that_of_the_loss(name, device):
     assert (ends[0] - ends[1]) / 0.02 == pytest.approx(slope, rel=0.01)
 
 
-@_usually("llama")
+@_usually("vit")
 def test_autocast_is_as_exact_as_in_eager_mode(name, device):
     model, batch = _model(name, device), _batch(name, device)
     models = [copy.deepcopy(model) for _ in range(2)]
