@@ -16,6 +16,7 @@ from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.overlaps import guarded
 from ricci.pytorch.backend.partition import partition
 from ricci.pytorch.backend.plan import Plan
+from ricci.runtime.crew import standing_by
 from ricci.runtime.pipeline import collector_paused
 
 
@@ -40,7 +41,7 @@ def compile_graph(
 
     # An observer is shown every plan now, even that of a backward graph which never runs.
     caching = nullcontext() if observer else _caching(module, example_inputs, chosen)
-    with collector_paused(), caching as compilers:
+    with collector_paused(), standing_by(), caching as compilers:
         spell_out_masks(module)
         forward, backward = compilers or (compile_part, compile_part)
         backend = aot_autograd(

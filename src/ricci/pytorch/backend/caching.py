@@ -21,7 +21,7 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ricci import cache
-from ricci.pytorch.backend.compilation import plan_for
+from ricci.pytorch.backend.compilation import expect, plan_for
 from ricci.pytorch.backend.execution import Runner
 from ricci.pytorch.backend.keys import Key, key_of, unrestorable_guards
 from ricci.pytorch.backend.options import Options
@@ -52,7 +52,7 @@ def compilers(
     """
     with ExitStack() as stack:
         key = key_of(module, inputs, options)
-        yield _installed(_Entry(key, inputs, options), stack) if key else None
+        yield _installed(_Entry(key, module, inputs, options), stack) if key else None
 
 
 def _installed(entry: "_Entry", stack: ExitStack) -> tuple[Compiler, Compiler] | None:
@@ -93,8 +93,9 @@ class _Part(OutputCode):
 class _Entry:
     """It is written once AOTAutograd has handed over its wrappers, and every part has a plan."""
 
-    def __init__(self, key: Key, inputs: Sequence[Any], options: Options) -> None:
+    def __init__(self, key: Key, module: GraphModule, inputs: Sequence[Any], options: Options) -> None:
         self._key, self._options, self._is_named = key, options, False
+        self._module = module
         self._sizes = [x for x in inputs if isinstance(x, torch.SymInt)]
         self._guards = unrestorable_guards(self._sizes)
         self._parts: list[_Part] = []
@@ -110,6 +111,7 @@ class _Entry:
         if (content := cache.get(self._key.parts)) is not None:
             with suppress(Exception), _without_modes():  # a damaged entry is built again
                 return pickle.loads(content), content
+        expect(self._module, self._options)
         return None
 
     def compile_forward(self, graph: GraphModule, _: Sequence[Any]) -> Run:

@@ -1,23 +1,39 @@
 """One graph of ATen operators becomes a plan."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ricci.errors import Error
 from ricci.ir.tensor import Program
+from ricci.pytorch.backend.choices import HOST
 from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.partition import ACTIVATION
-from ricci.pytorch.backend.plan import Call, Kernels, Plan
+from ricci.pytorch.backend.plan import Call, Kernels, Plan, leaves
 from ricci.pytorch.backend.translation import Translation
-from ricci.runtime import tuner
+from ricci.runtime import crew, tuner
 from ricci.runtime.pipeline import compile_parts
 from ricci.runtime.specimens import untuned_kernels
 
+_FEWEST_NODES = 150  # a graph of so many is likely to have kernels enough for several processes
 
+
+def expect(module: GraphModule, options: Options) -> None:
+    """Readies the processes that will schedule it, unless they would miss new tuning records."""
+    if len(module.graph.nodes) >= _FEWEST_NODES and not options.tune:
+        values = leaves([node.meta.get("val", node.meta.get("example_value")) for node in module.graph.nodes])
+        device = next((x.device for x in values if isinstance(x, torch.Tensor) and x.is_cuda), HOST)
+        with suppress(Error):  # the graph may need no kernels
+            crew.assemble(open_device(device).target)
+
+
+@crew.standing_by()
 def plan_for(module: GraphModule, options: Options) -> Plan:
+    expect(module, options)
     with _disable_current_modes():
         translation = Translation(module, options)
         stages, outputs = translation.run()
