@@ -263,6 +263,11 @@ class Translation:
         reason = self.reasons.get(node, "")
         is_higher = isinstance(node.target, torch._ops.HigherOrderOperator)
         computes = is_higher or (node.target is not operator.getitem and tensors_of(node))
+        # Beside a GPU, PyTorch keeps its numbers in tensors on the host.
+        touched = (tensor for source in (node, *node.all_input_nodes) for tensor in tensors_of(source))
+        computes = computes and (
+            is_higher or self.device.type == "cpu" or not all(map(is_host_number, touched))
+        )
         role: Any = "vendor" if reason == VENDOR else "fallback" if computes else "host"
         target: Callable[..., Any] = node.target  # type: ignore[assignment]
         self.stages.add(
