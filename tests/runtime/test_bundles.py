@@ -5,6 +5,13 @@ import pytest
 
 import ricci
 from ricci.errors import RangeError
+from ricci.ir import ops
+from ricci.ir.dtypes import FLOAT32
+from ricci.ir.prims import Prim
+from ricci.ir.tensor import Map, Program, tensor_over
+from ricci.runtime.pipeline import compile_program
+from ricci.targets import find_device
+from tests.support.whole_programs import bind, random_inputs, run
 
 TEXT = """
     a[A] = u[A] + 1;  b[B] = v[B] * scale;  c[N] +=! x[N, C];  d[M] >=! y[M, C];  e[I] = u[at[I]];
@@ -41,3 +48,18 @@ def test_a_gpu_has_fewer_launches_than_groups():
         len(ricci.op(TEXT, outputs=OUTPUTS, target=t).explain(**_inputs(0)).kernels) for t in ("cuda", "cpu")
     ]
     assert counts[0] <= 6 < counts[1]
+
+
+def test_a_bundled_grid_may_be_a_product_of_variable_sizes(compiled_target):
+    """A model's sizes have bounds whose product fits no integer."""
+    rows, columns = (ops.axis(name, ops.counter(Prim.SIZE, name.lower(), 1, 2**40, 50)) for name in "RC")
+    inputs, maps = [], []
+    for i in range(8):
+        inputs.append(x := tensor_over(f"x{i}", FLOAT32, (rows, columns)))
+        y = tensor_over(f"y{i}", FLOAT32, (columns, rows))
+        maps.append(Map((y,), (columns, rows), (x.read((rows, columns)),)))
+    program = Program(tuple(inputs), tuple(maps), tuple(m.results[0] for m in maps))
+    device, sizes = find_device(compiled_target), {ops.extent(rows): 50, ops.extent(columns): 70}
+    given = random_inputs(program, sizes)
+    found = run(bind(compile_program(program, device.target), device, sizes), given)
+    np.testing.assert_array_equal(found, [x.T for x in given])

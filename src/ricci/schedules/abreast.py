@@ -9,6 +9,8 @@ from ricci.ir.expr import Expr, Rewriter
 from ricci.ir.kernel import Body, Buffer, Kernel
 from ricci.ir.prims import Prim
 
+_MOST_BLOCKS = 2**62  # the bound on a product of variable sizes fits no machine's integer
+
 
 def abreast(parts: Sequence[tuple[Kernel, Expr]]) -> tuple[Kernel, Expr]:
     """Each comes with its number of blocks, and all have equal blocks. Their buffers stay in order."""
@@ -20,7 +22,8 @@ def abreast(parts: Sequence[tuple[Kernel, Expr]]) -> tuple[Kernel, Expr]:
         renamed = {old: replace(old, name=f"{old.name}_{number}") for old in part.buffers + part.shared}
         buffers += renamed.values()
         for _ in b.when((b.block >= start) & (b.block < start + blocks)):
-            own = ops.minimum(ops.maximum(b.block - start, 0), blocks.high - 1)  # to keep its range
+            last = min(blocks.high, _MOST_BLOCKS) - 1
+            own = ops.minimum(ops.maximum(b.block - start, 0), last)  # to keep its range
             b.body += _moved(part.body, renamed, own)
         start += blocks
     body = tuple(b.body)
