@@ -19,8 +19,10 @@ _FEWEST_USES = 8  # of each number of an additive mask
 
 def tabulate_live_blocks(program: Program) -> Program:
     replacements: dict[Tensor, list[Statement]] = {}
-    tables: dict[object, Reduce] = {}  # the layers of a model share one
-    for stream in find_streams(program.statements, program.readers(), program.kept):
+    tables: dict[object, Reduce] = {}  # the layers of a model share one, which the first makes
+    places = {statement.results[0]: place for place, statement in enumerate(program.statements)}
+    streams = find_streams(program.statements, program.readers(), program.kept)
+    for stream in sorted(streams, key=lambda stream: places[stream.products[0].results[0]]):
         if found := _table(stream):
             table, indices = found
             known = tables.setdefault((table.axes, table.reduced, table.values), table)

@@ -4,15 +4,22 @@ For cuDNN it writes False as -65504. Then no block can be skipped, and a wholly 
 """
 
 import math
+from collections.abc import Iterable
 
 import torch
 from torch.fx import GraphModule, Node
 
+from ricci.pytorch.backend.plan import leaves
+
 
 def spell_out_masks(module: GraphModule) -> None:
-    """The graph is Dynamo's."""
-    graph, biases = module.graph, dict[tuple[Node, torch.dtype], Node]()
-    for node in graph.find_nodes(op="call_function", target=torch.nn.functional.scaled_dot_product_attention):
+    """The graph is Dynamo's, and so any other user of a mask's memory may write to it."""
+    graph, biases, count = module.graph, dict[tuple[Node, torch.dtype], Node](), len(module.graph.nodes)
+    for node in graph.nodes:
+        if node.target is not torch.nn.functional.scaled_dot_product_attention:
+            if biases and (used := _memories(node.all_input_nodes)):
+                biases = {key: bias for key, bias in biases.items() if used.isdisjoint(_memories(key[:1]))}
+            continue
         mask = node.args[3] if len(node.args) > 3 else node.kwargs.get("attn_mask")
         given = mask.meta.get("example_value") if isinstance(mask, Node) else None
         if given is None or given.dtype is not torch.bool or not given.is_cuda:
@@ -23,5 +30,18 @@ def spell_out_masks(module: GraphModule) -> None:
                 zero = graph.call_method("new_zeros", (mask, ()), {"dtype": dtype})
                 biases[mask, dtype] = graph.call_function(torch.where, (mask, zero, -math.inf))
         node.replace_input_with(mask, biases[mask, dtype])
-    if biases:
+    if len(graph.nodes) > count:
         module.recompile()
+
+
+def _memories(nodes: Iterable[Node]) -> set[int | None]:
+    """None stands for all that have no storage of their own, as under `torch.func`."""
+    values = leaves([node.meta.get("example_value") for node in nodes])
+    return {_memory(x) for x in values if isinstance(x, torch.Tensor)}
+
+
+def _memory(x: torch.Tensor) -> int | None:
+    try:
+        return int(x.untyped_storage()._cdata)
+    except RuntimeError:
+        return None
