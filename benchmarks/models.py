@@ -20,6 +20,7 @@ SIDES = ("eager", "compile", "ricci", "no-vendor", "int4")
 PARTS = ("first", "steps", "memory", "counts", "layers")
 _COMPILERS = ("compile", "ricci")
 _ROUNDS = 7
+_WARM_AGAIN = ("second", "third")  # Dynamo's time varies by more than the rest of a warm start
 _START = time.perf_counter()
 
 
@@ -80,7 +81,8 @@ class Contest:
         if "layers" in parts:
             self.start("deep", "ricci", depth=DEEP)
         for side in timed_from_cold:
-            self.start(f"{side}, cold", side)
+            for name in ("cold", *_WARM_AGAIN):
+                self.start(f"{side}, {name}", side)
         for side in self.sides if parts & {"steps", "memory", "counts"} else timed_from_cold:
             self.start(side, side)
         self.ask(set(self.sides).difference(timed_from_cold), "first_call")
@@ -106,7 +108,9 @@ class Contest:
             self.record("cold", side, cold[side])
             if cold[side] is None:
                 self.live.pop(side, None)  # it would only fail again
-            self.record("warm", side, self.answer(side, "first_call"))
+            names = side, *(f"{side}, {name}" for name in _WARM_AGAIN * (cold[side] is not None))
+            warm = [seconds for name in names if (seconds := self.answer(name, "first_call"))]
+            self.record("warm", side, statistics.median(warm) if warm else None)
         if "layers" in self.options.parts:
             self.record("layers", "shallow", cold.get("ricci") or self.answer("shallow", "first_call"))
             self.record("layers", "deep", self.answer("deep", "first_call"))

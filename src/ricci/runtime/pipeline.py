@@ -3,7 +3,8 @@
 import gc
 from collections.abc import Iterable, Iterator, Set
 from contextlib import contextmanager
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from ricci import transforms
 from ricci.ir.printer import show_program
@@ -15,10 +16,12 @@ from ricci.runtime.crew import decisions_ahead
 from ricci.runtime.executable import Executable
 from ricci.runtime.forms import Form
 from ricci.runtime.linker import Scheduled, link_in_parts
+from ricci.runtime.poison import poisoned
 from ricci.runtime.scheduler import Scheduler
-from ricci.runtime.tracing import is_tracing, trace
+from ricci.runtime.tracing import is_poisoning, is_tracing, trace
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import FEWEST_CHAINED, Device, Target
+from ricci.transforms.footprint import in_place, ordered_for_memory
 
 Plan = tuple[Parameters, ...]  # for each site: each fused group, in order
 _FEWEST_BUNDLED = 8  # groups
@@ -58,18 +61,20 @@ def compile_parts(
     """Several, if that lowers the peak of memory for a caller that frees the `spent` inputs early."""
     if is_tracing():
         draft_of.cache_clear()  # so that every stage runs
-    program, scheduler, forms = _grouped(program, target)
+    program, scheduler, forms, hosts = _grouped(program, target, spent)
     scheduler.waits = target.capabilities.overlaps_kernels and len(forms) >= FEWEST_CHAINED
     if device and not (plan or is_tracing()):
         scheduler.decisions = decisions_ahead(scheduler, forms)
     kernels: list[Scheduled] = []
     made: Iterable[Scheduled] = (
-        scheduled
+        replace(scheduled, tensors=[t and hosts.get(t, t) for t in scheduled.tensors]) if hosts else scheduled
         for site, form in enumerate(forms)
         for scheduled in scheduler.kernels(form, site, plan[site] if plan else None)
     )
     if len(forms) >= _FEWEST_BUNDLED and not (plan or target.capabilities.vector_bytes):
         made = bundled(made, target)  # but the sites of a trial are timed apart
+    if is_poisoning():
+        made = poisoned(list(made), {t.storage for t in (*program.inputs, *program.outputs)}, scheduler)
     for scheduled in made:
         kernels.append(scheduled)
         if device:
@@ -79,18 +84,31 @@ def compile_parts(
 
 def forms_of(program: Program, target: Target) -> list[Form]:
     """One for each site."""
-    return _grouped(program, target)[2]
+    return _grouped(program, target).forms
 
 
 def schedules_of(program: Program, target: Target) -> list[Schedule[Any]]:
     return [draft_of(form, target).schedule for form in forms_of(program, target)]
 
 
-def _grouped(program: Program, target: Target) -> tuple[Program, Scheduler, list[Form]]:
+class _Grouped(NamedTuple):
+    program: Program
+    scheduler: Scheduler
+    forms: list[Form]
+    hosts: dict[Tensor, Tensor]  # for a tensor that is made in another's place
+
+
+def _grouped(program: Program, target: Target, spent: Set[Tensor] = frozenset()) -> _Grouped:
     program = _transformed(program, target)
     scheduler = Scheduler(tuple(requirement.holds for requirement in program.requirements), target)
     groups, stored = scheduler.groups(program.statements, program.kept)
-    return program, scheduler, [scheduler.form(group, stored) for group in groups]
+    results = {output.storage for output in program.outputs}.difference(program.inputs)
+    inner = {tensor.storage for tensor in stored}.difference(program.inputs, results)
+    # Results are allocated before the first kernel, unless the program is cut into parts.
+    groups = ordered_for_memory(groups, inner | spent | results if spent else inner, results)
+    groups, hosts = in_place(groups, inner)
+    stored |= {result for group in groups for result in group.results if result.replaces}
+    return _Grouped(program, scheduler, [scheduler.form(group, stored) for group in groups], hosts)
 
 
 def _transformed(program: Program, target: Target) -> Program:

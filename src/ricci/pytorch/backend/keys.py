@@ -20,7 +20,7 @@ from ricci.errors import Error
 from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import leaves
-from ricci.runtime.tracing import is_tracing
+from ricci.runtime.tracing import is_poisoning, is_tracing
 from ricci.tuning import store
 
 _C: Any = torch._C
@@ -76,7 +76,7 @@ def _completed(graph: str) -> Key | None:
 
 def _lines(module: GraphModule, inputs: Sequence[Any], options: Options) -> Iterator[str]:
     is_transformed = _C._functorch.peek_interpreter_stack() or torch.autograd.forward_ad._current_level >= 0
-    if is_transformed or is_tracing() or torch.compiler.config.force_disable_caches:
+    if is_transformed or is_tracing() or is_poisoning() or torch.compiler.config.force_disable_caches:
         raise _Unspellable
     yield _spelled([sys.version, str(torch.__version__), torch.version.git_version, _own_source(), options])
     yield _spelled(_tracing_state())
