@@ -13,6 +13,13 @@ from ricci.pytorch.backend.plan import leaves
 
 
 def spell_out_masks(module: GraphModule) -> None:
+    """Also in subgraphs, such as a checkpoint's."""
+    for part in module.modules():
+        if isinstance(part, GraphModule):
+            _spell_out(part)
+
+
+def _spell_out(module: GraphModule) -> None:
     """The graph is Dynamo's, and so any other user of a mask's memory may write to it."""
     graph, biases, count = module.graph, dict[tuple[Node, torch.dtype], Node](), len(module.graph.nodes)
     for node in graph.nodes:
