@@ -63,3 +63,12 @@ def test_a_bundled_grid_may_be_a_product_of_variable_sizes(compiled_target):
     given = random_inputs(program, sizes)
     found = run(bind(compile_program(program, device.target), device, sizes), given)
     np.testing.assert_array_equal(found, [x.T for x in given])
+
+
+def test_without_subgroups_barriers_stay_in_kernels_of_their_own():
+    text = "; ".join(f"y{i}[N{i}] +=! x{i}[N{i}, C{i}]" for i in range(8))
+    inputs, outputs = [f"x{i}=float32[20, 3000]" for i in range(8)], [f"y{i}" for i in range(8)]
+    counts = [
+        len(ricci.op(text, inputs, outputs=outputs, target=t).explain().kernels) for t in ("cuda", "opencl")
+    ]
+    assert counts[0] < counts[1] == 8

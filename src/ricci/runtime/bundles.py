@@ -32,6 +32,9 @@ class _Bundle:
             and len(kernels) <= _MOST_KERNELS
             and sum(len(kernel.buffers) for kernel in kernels) <= _MOST_BUFFERS
             and 4 * sum(kernel.shared_offsets[-1] for kernel in kernels) <= target.capabilities.shared_bytes
+            # Without subgroups a device may run threads as loops, and PoCL then takes minutes to compile
+            # barriers under several conditions.
+            and (target.capabilities.subgroup > 1 or not any(kernel.shared for kernel in kernels))
         )
 
     def scheduled(self, target: Target) -> Scheduled:
