@@ -171,7 +171,18 @@ class Write(_Statement):
     @property
     def colliding(self) -> tuple[Expr, ...]:
         """The axes along which two points may write to one element."""
-        return tuple(axis for axis in self.axes if axis not in self.indices and axis.high > 0)
+        apart = {axis for i in self.indices if self._numbers_points(i) for axis in i.free}
+        return tuple(axis for axis in self.axes if axis not in apart and axis.high > 0)
+
+    def _numbers_points(self, index: Expr) -> bool:
+        """Whether it is a bare axis, or counts through several as a reshape does."""
+        return index is position(axis for axis in self.axes if axis in index.free)
+
+    @property
+    def is_pointwise(self) -> bool:
+        """Whether it stores as a map does: each point once, at a place that no data decides."""
+        is_direct = all(i.is_const or self._numbers_points(i) for i in self.indices)
+        return is_direct and self.guard is ops.TRUE and not (self.monoid or self.colliding)
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Self:
         return replace(

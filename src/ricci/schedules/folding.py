@@ -10,9 +10,10 @@ from ricci.ir.monoids import EXP_SUM, MAX, SUM, Monoid, State
 from ricci.ir.prims import Prim
 from ricci.schedules.access import Access
 from ricci.schedules.layout import Point
-from ricci.schedules.nest import Fold, Put
+from ricci.schedules.nest import Fold, Put, old_values
 
 CACHE_LINE = 64
+_POINTS_UPDATED = 8  # at once; their old values take registers
 _READ_BITS = 4  # in one exchange, a thread reads at most 2 ** this partial results from shared memory
 _FEW_BITS = 2  # and 2 ** this are read sooner than shuffled
 
@@ -31,9 +32,17 @@ def terms_at(fold: Fold, row: Point, columns: Sequence[Point]) -> list[State]:
 
 
 def emit_puts(
-    b: Builder, puts: Iterable[Put], points: Sequence[Point], chosen: Expr = ops.TRUE, atomic: bool = False
+    b: Builder, puts: Sequence[Put], points: Sequence[Point], chosen: Expr = ops.TRUE, atomic: bool = False
 ) -> None:
     """`chosen` picks the worker that stores, where several hold the same value."""
+    if atomic or not (loads := old_values(puts)):
+        return _store(b, puts, points, chosen, atomic)
+    for first in range(0, len(points), _POINTS_UPDATED):
+        some = points[first : first + _POINTS_UPDATED]
+        _store(b, puts, [p | Point({load: b.let(p(load)) for load in loads}) for p in some], chosen, atomic)
+
+
+def _store(b: Builder, puts: Sequence[Put], points: Sequence[Point], chosen: Expr, atomic: bool) -> None:
     for put in puts:
         for point in points:
             offset, value = point(put.offset), point(put.value)

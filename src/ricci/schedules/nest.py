@@ -57,6 +57,10 @@ class Put:
     per_column: bool  # else once for a row
     monoid: Plain | None = None  # combines with what is there
 
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.offset, self.value, self.mask
+
     def mapped(self, change: Callable[[Expr], Expr]) -> Put:
         return replace(self, offset=change(self.offset), value=change(self.value), mask=change(self.mask))
 
@@ -84,7 +88,7 @@ class Nest:
 
     @property
     def exprs(self) -> list[Expr]:
-        stored = [expr for put in self.puts for expr in (put.offset, put.value, put.mask)]
+        stored = [expr for put in self.puts for expr in put.exprs]
         hints = [fold.live for fold in self.folds if fold.live is not ops.TRUE]
         return stored + [term for fold in self.folds for term in fold.terms + fold.start] + hints
 
@@ -109,13 +113,31 @@ def lower(group: Group, stored: Container[Tensor], facts: Sequence[Expr], faults
     if isinstance(first, Write):
         rows, columns = tuple(axis for axis in rows if axis not in first.colliding), first.colliding
     tensors = {buffer: tensor for tensor, buffer in lowering.buffers.items()}
-    folds, puts = tuple(lowering.folds), tuple(lowering.puts)
+    folds, puts = tuple(lowering.folds), _overwriting_together(lowering.puts)
     nest = Nest(
         rows, columns, folds, puts, tensors, group.sides, group.share, scatters, group.width, group.scans
     )
     if group.stream and (grouped := group.stream.grouped):
         nest = _with_members_left(nest, *grouped)
     return _merge_axes(_order_axes(nest))
+
+
+def old_values(puts: Sequence[Put]) -> list[Expr]:
+    """Their loads from the buffers that they store to."""
+    buffers = {put.buffer for put in puts}
+    return [load for load in find((e for put in puts for e in put.exprs), Prim.LOAD) if load.attr in buffers]
+
+
+def _overwriting_together(puts: Sequence[Put]) -> tuple[Put, ...]:
+    """Stores that need old values, or replace them, get one level. There all loads come before any store."""
+    changed = {load.attr for load in old_values(puts)}
+    tied = [
+        put
+        for put in (puts if changed else ())
+        if put.buffer in changed or any(load.attr in changed for load in find(put.exprs, Prim.LOAD))
+    ]
+    last = max((put.level for put in tied), default=0)
+    return tuple(replace(put, level=last) if put in tied else put for put in puts)
 
 
 class _Lowering:
@@ -170,11 +192,12 @@ class _Lowering:
         if self.group.sides:  # its phases are fixed, whatever the simplifier left of their dependences
             level = 0 if not set(columns).isdisjoint(statement.domain) else self.folds[-1].level + 1
             level = min(level, 1) if isinstance(statement, Reduce) else level
+        is_scatter = isinstance(statement, Write) and not statement.is_pointwise
         for condition, fault in failures(statement):
             if fault not in self.faults:
                 self.faults.append(fault)
             number, failed = ops.const(self.faults.index(fault) + 1, INT32), self.lowered(condition)
-            per_column = isinstance(statement, Write) or not set(columns).isdisjoint(statement.domain)
+            per_column = is_scatter or not set(columns).isdisjoint(statement.domain)
             self.puts.append(
                 Put(FAULT, ops.ZERO, number, failed, max(level, self._level([failed])), per_column)
             )
@@ -183,7 +206,7 @@ class _Lowering:
                 statement.target, list(map(self.lowered, statement.indices))
             )
             mask = self.lowered(statement.guard) & inside
-            self.puts.append(Put(buffer, offset, values[0], mask, 0, True, statement.monoid))
+            self.puts.append(Put(buffer, offset, values[0], mask, level, is_scatter, statement.monoid))
             return
         state = tuple(
             ops.symbol(Prim.VALUE, f"s{len(self.folds)}.{i}", v.dtype) for i, v in enumerate(values)

@@ -19,8 +19,6 @@ _FEWEST_ROWS, _SHORTEST_ROW = 1024, 256  # to fill a device with blocks, and a b
 
 def absorb_column_sums(groups: list[Group], longest_row: int) -> list[Group]:
     """`longest_row` is the most columns for which a block can keep sums."""
-    if any(isinstance(statement, Write) for group in groups for statement in group.statements):
-        return groups
     placed = dict(enumerate(groups))
     hosts: defaultdict[Tensor, set[int]] = defaultdict(set)  # the groups that read it, and could keep sums
     for place, group in placed.items():
@@ -31,7 +29,10 @@ def absorb_column_sums(groups: list[Group], longest_row: int) -> list[Group]:
         for there in sorted({place for source in sources for place in hosts[source] if place in placed}):
             if joined := _joined(placed, here, there):
                 placed[there] = joined
-                del placed[here]
+                if writes := placed[here].writes:  # they stay, since the rows may read what they replace
+                    placed[here] = Group(tuple(writes), placed[here].rows)
+                else:
+                    del placed[here]
                 for source in sources:
                     hosts[source].add(there)
                 break
@@ -56,7 +57,8 @@ def _only_sums(group: Group) -> bool:
 def _can_keep_sums(group: Group, longest_row: int) -> bool:
     columns = volume(group.columns)
     is_wide = columns.high <= longest_row and ops.hint(columns) >= _SHORTEST_ROW
-    return is_wide and not (group.sides or group.scans) and ops.hint(volume(group.rows)) >= _FEWEST_ROWS
+    is_plain = not (group.sides or group.scans or group.writes)
+    return is_wide and is_plain and ops.hint(volume(group.rows)) >= _FEWEST_ROWS
 
 
 def _renaming(rows: Group, sums: Group) -> dict[Expr, Expr] | None:
@@ -86,7 +88,11 @@ def _joined(groups: Mapping[int, Group], here: int, there: int) -> Group | None:
     sums, rows = groups[here], groups[there]
     if rows is sums or (renaming := _renaming(rows, sums)) is None:
         return None
-    moved = [statement.mapped(Rewriter(known=renaming)) for statement in sums.statements]
+    passed = [groups[place] for place in range(here + 1, there) if place in groups]
+    overwritten = {write.target for group in passed for write in group.writes}
+    if (sums.writes and there > here) or not overwritten.isdisjoint(_sources(sums)):
+        return None
+    moved = [s.mapped(Rewriter(known=renaming)) for s in sums.statements if not isinstance(s, Write)]
     waiting = {t for place in range(here + 1, there + 1) if place in groups for t in _sources(groups[place])}
     unready = {t for place in range(there + 1, here) if place in groups for t in groups[place].results}
     own = {result: result.read(own_indices(s.axes)) for s in rows.statements for result in s.results}

@@ -4,6 +4,7 @@ A group runs over rows, and within each row over columns, which its reductions r
 joins a group if it runs over those same axes and reads the group's results only at its own point.
 A stream starts as a group of all its reductions, and only maps of their results join it.
 A scan starts a group too, whose one column is the axis that it runs along.
+A pointwise write joins as a map of the rows does, once every other group has read what it replaces.
 """
 
 from collections.abc import Sequence
@@ -54,46 +55,60 @@ class Group:
     def results(self) -> list[Tensor]:
         return [result for statement in self.statements for result in statement.results]
 
+    @property
+    def writes(self) -> list[Write]:
+        return [statement for statement in self.statements if isinstance(statement, Write)]
+
 
 def fuse(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -> list[Group]:
     groups: list[Group] = []
     home: dict[Tensor, int] = {}
-    open_from = 0  # nothing moves above a write
+    last_read: dict[Tensor, int] = {}
+    open_from = 0  # nothing moves above a scatter
     streams = {t: stream for stream in find_streams(statements, readers, kept) for t in stream.results}
     for statement in statements:
         if stream := streams.get(statement.results[0]):
             if statement.results[0] not in home:
                 home.update(dict.fromkeys(stream.results, len(groups)))
+                last_read.update((source, len(groups)) for s in stream.statements for source in s.sources)
                 groups.append(
                     Group(stream.statements, stream.tile, stream.depth, stream.sides, True, stream=stream)
                 )
             continue
-        earliest = max([open_from, *(home.get(source, 0) for source in statement.sources)])
+        # What a write stored is read from memory, and so by a later kernel.
+        earliest = max([open_from, *(home[t] + bool(t.replaces) for t in statement.sources if t in home)])
+        if isinstance(statement, Write):
+            earliest = max(earliest, last_read.get(statement.target, 0))
         for place in range(earliest, min(len(groups), earliest + _GROUPS_TRIED)):
-            if joined := _join(groups[place], statement, readers, kept):
+            if (joined := _join(groups[place], statement, readers, kept)) and _writes_safely(joined):
                 groups[place] = joined
                 break
         else:
             place = len(groups)
             groups.append(_alone(statement))
         home.update(dict.fromkeys(statement.results, place))
-        if isinstance(statement, Write):
+        last_read.update((source, max(place, last_read.get(source, 0))) for source in statement.sources)
+        if isinstance(statement, Write) and not statement.is_pointwise:
             open_from = len(groups)
     return _with_copies_late(groups)
 
 
 def _with_copies_late(groups: list[Group]) -> list[Group]:
-    """A map of constant inputs alone waits for its first reader, so that its result is not held meanwhile."""
-    changing = {result.storage for group in groups for result in group.results}
+    """A map of inputs alone waits until it is read or they change, so that its result is not held long."""
+    made = {result for group in groups for result in group.results}
     ordered: list[Group] = []
     waiting: dict[Tensor, Group] = {}
     for group in groups:
         sources = [source for statement in group.statements for source in statement.sources]
         first, *others = group.statements
-        if isinstance(first, Map) and not others and changing.isdisjoint(t.storage for t in sources):
+        if isinstance(first, Map) and not others and made.isdisjoint(sources):
             waiting[first.results[0]] = group
-        else:
-            ordered += [*(waiting.pop(source) for source in sources if source in waiting), group]
+            continue
+        if targets := {write.target for write in group.writes}:
+            sources += [
+                t for t, copy in waiting.items() if not targets.isdisjoint(copy.statements[0].sources)
+            ]
+        ordered += [*(waiting.pop(source) for source in sources if source in waiting), group]
     return ordered + list(waiting.values())
 
 
@@ -107,7 +122,8 @@ def _alone(statement: Statement) -> Group:
 
 
 def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor]) -> Group | None:
-    if isinstance(statement, Scan | Write) or len(group.statements) >= _MOST_STATEMENTS:
+    is_scatter = isinstance(statement, Write) and not statement.is_pointwise
+    if is_scatter or isinstance(statement, Scan) or len(group.statements) >= _MOST_STATEMENTS:
         return None
     renaming = _renaming(group, statement)
     if renaming is None:
@@ -123,7 +139,7 @@ def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor
     axes, rows, columns = set(proper(renamed.axes)), set(group.rows), set(group.columns)
     if group.scans:
         return grown if isinstance(renamed, Map) and axes == rows | columns else None
-    if isinstance(renamed, Map):
+    if isinstance(renamed, Map | Write):
         if group.sides:
             remaining = rows - group.sides.right if group.folds_right else rows
             return grown if axes in (remaining, remaining.union(group.width)) else None
@@ -154,6 +170,25 @@ def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor
     return replace(
         grown, sides=Sides(left, right) if reduced == right else Sides(right, left), folds_right=True
     )
+
+
+def _writes_safely(group: Group) -> bool:
+    """Whether each old element serves only its own row's stores, which a worker makes together."""
+    places, rows = {write.target: write.indices for write in group.writes}, set(group.rows)
+    if not places:
+        return True
+    if group.stream or group.folds_right:
+        return False
+    from_old = set(places)
+    for statement in group.statements:
+        if from_old.isdisjoint(statement.sources):
+            continue
+        if not isinstance(statement, Map | Write) or set(proper(statement.axes)) != rows:
+            return False
+        if any(read.args != places.get(read.attr, read.args) for read in statement.reads):
+            return False
+        from_old.update(statement.results)
+    return True
 
 
 def _related(group: Group, statement: Statement, readers: Readers) -> bool:

@@ -5,7 +5,7 @@ from itertools import count
 
 from ricci.ir import ops
 from ricci.ir.expr import Expr, substitute
-from ricci.ir.tensor import Reduce, Scan, Statement, Tensor, own_indices, tensor_over
+from ricci.ir.tensor import Reduce, Scan, Statement, Tensor, Write, own_indices, tensor_over
 from ricci.transforms.fusion import SHARE, Group
 from ricci.transforms.partial_results import in_two_steps
 from ricci.transforms.streams import proper
@@ -40,7 +40,7 @@ def _split_reductions(group: Group, share: Expr) -> Split:
     rest: list[Statement] = []
     pending: set[Tensor] = set()
     for statement in group.statements:
-        if not pending.isdisjoint(statement.sources):
+        if isinstance(statement, Write) or not pending.isdisjoint(statement.sources):  # or each share writes
             rest.append(statement)
         elif isinstance(statement, Reduce) and group.is_outermost(statement):
             partial, merge = in_two_steps(statement, (share,))

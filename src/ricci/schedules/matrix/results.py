@@ -16,7 +16,7 @@ from ricci.schedules.matrix.operands import Corner
 from ricci.schedules.matrix.pipeline import SUBGROUP, Block
 from ricci.schedules.matrix.tiles import BANKS_BYTES, BOUNDARY, Staged, Tile
 from ricci.schedules.matrix.units import STRIP, Multiplier
-from ricci.schedules.nest import Put
+from ricci.schedules.nest import Put, old_values
 
 # Adds its sums to a point, given the strip, the half, and the point's place in `Multiplier.columns`.
 Sums = Callable[[Point, int, int, int], Point]
@@ -29,9 +29,10 @@ _SLOTS = 2  # for each subgroup: it fills one while the engine reads the other
 class Results:
     def __init__(self, puts: Sequence[Put], rows: Tiling, columns: Tiling, units: MatrixUnits) -> None:
         self.rows, self.columns = rows, columns
-        found = ((put, box) for put in puts if units.box_copies and (box := self._strided(put)))
+        free = () if old_values(puts) else puts  # a staged value is computed after the other stores
+        found = ((put, box) for put in free if units.box_copies and (box := self._strided(put)))
         self.boxed = next(found, None)
-        self.staged = self.boxed[0] if self.boxed else next(filter(self._is_ragged, puts), None)
+        self.staged = self.boxed[0] if self.boxed else next(filter(self._is_ragged, free), None)
         self.direct = [put for put in puts if put is not self.staged]
 
     def _is_ragged(self, put: Put) -> bool:
