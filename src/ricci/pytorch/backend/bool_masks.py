@@ -5,9 +5,11 @@ For cuDNN it writes False as -65504. Then no block can be skipped, and a wholly 
 
 import math
 from collections.abc import Iterable
+from typing import Any
 
 import torch
 from torch.fx import GraphModule, Node
+from torch.overrides import TorchFunctionMode
 
 from ricci.pytorch.backend.plan import leaves
 
@@ -52,3 +54,16 @@ def _memory(x: torch.Tensor) -> int | None:
         return int(x.untyped_storage()._cdata)
     except RuntimeError:
         return None
+
+
+class SpelledOutMasks(TorchFunctionMode):
+    """The same for code that is traced without Dynamo."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = dict(kwargs or {})
+        if function is torch.nn.functional.scaled_dot_product_attention:
+            kwargs |= zip(("query", "key", "value", "attn_mask", "dropout_p", "is_causal"), args)
+            args, mask = (), kwargs.get("attn_mask")
+            if mask is not None and mask.dtype is torch.bool and mask.is_cuda:
+                kwargs["attn_mask"] = torch.where(mask, kwargs["query"].new_zeros(()), -math.inf)
+        return function(*args, **kwargs)

@@ -3,7 +3,7 @@
 import ctypes
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
@@ -25,7 +25,9 @@ from ricci.targets.device import Accelerator, Device
 Slots: TypeAlias = list[Any]
 Sizes: TypeAlias = dict[Expr, int]
 Action: TypeAlias = Callable[[Slots], Any]
+Homes: TypeAlias = Mapping[int, Mapping[int, torch.Tensor]]  # by step and slot: memory that is not allocated
 
+ARENA = -1  # stands for a slot
 _guards: Any = torch._C._dynamo.guards
 _address = torch.Tensor.data_ptr
 
@@ -42,7 +44,7 @@ def require(holds: bool, error: type[Error], *text: object) -> None:
 class Runner:
     """Takes the arguments as a list, and empties it, so that each is freed after its last use."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, homes: Homes | None = None) -> None:
         self._boxed_call = True  # on the instance, since Dynamo's wrappers copy only those
         self.plan, self._words = plan, list[FaultWord]()
         self._initial = [plan.constants.get(slot) for slot in range(plan.slots)]
@@ -53,19 +55,20 @@ class Runner:
             dying[number].append(slot)
         self._read = _read_by_address(plan)
         self._steps: list[tuple[_Sized, Sequence[Measure], Sequence[int]]] = []
-        for step, dead in zip(plan.steps, dying):
+        for number, (step, dead) in enumerate(zip(plan.steps, dying)):
+            sized = self._sized(step, (homes or {}).get(number, {}))
             if (
                 isinstance(step, Call) and step.measures
             ):  # its results can be checked only once they are measured
-                self._steps.append((self._sized(step), step.measures, ()))
+                self._steps.append((sized, step.measures, ()))
                 self._steps.append(
                     (_Sized(partial(_checking, step, self._read), _exprs_in(step.results)), (), dead)
                 )
             else:
-                self._steps.append((self._sized(step), (), dead))
+                self._steps.append((sized, (), dead))
         self._outputs = _Sized(partial(_getter, plan.outputs, shared=_shared(plan)), _exprs_in(plan.outputs))
 
-    def _sized(self, step: Kernels | Call) -> "_Sized":
+    def _sized(self, step: Kernels | Call, homes: Mapping[int, torch.Tensor]) -> "_Sized":
         if isinstance(step, Call):
             return _Sized(
                 partial(_calling, step, self._read), _exprs_in([step.args, step.kwargs, step.results])
@@ -76,7 +79,7 @@ class Runner:
         tensors = executable.inputs + executable.results
         exprs = [size for t in tensors for size in (*t.shape, *t.strides)] + [executable.arena_bytes]
         exprs += [expr for launch in executable.launches for expr in (launch.blocks, *launch.numbers)]
-        return _Sized(partial(_launching, step, self.plan.device, word), exprs)
+        return _Sized(partial(_launching, step, self.plan.device, word, homes), exprs)
 
     def __call__(self, arguments: list[Any]) -> Any:
         for word in self._words:
@@ -233,13 +236,22 @@ def _keep(template: Any, slots: Slots, values: Any) -> None:
         slots[slot.number] = value
 
 
-def _launching(step: Kernels, where: torch.device, word: FaultWord | None, sizes: Sizes) -> Action:
+def _launching(
+    step: Kernels,
+    where: torch.device,
+    word: FaultWord | None,
+    homes: Mapping[int, torch.Tensor],
+    sizes: Sizes,
+) -> Action:
     executable, place = step.executable, HOST if where.type == "cpu" else Place("cuda", where.index)
     inputs, results = step.slots[: len(executable.inputs)], step.results
     positions = {tensor.name: slot for tensor, slot in zip(executable.inputs, inputs)} | dict(step.scalars)
     bound = Bound(executable, open_device(where), sizes, positions)
-    allocators = list(zip(results, bound.allocators(TORCH, place)))
-    allocate_arena = TORCH.allocator(UINT8, (bound.arena_bytes,), place) if bound.arena_bytes else None
+    makers = dict(zip(results, bound.allocators(TORCH, place)))
+    if bound.arena_bytes:
+        makers[ARENA] = TORCH.allocator(UINT8, (bound.arena_bytes,), place)
+    makers |= {slot: partial(homes.__getitem__, slot) for slot in homes}
+    allocate_arena, allocators = makers.pop(ARENA, None), list(makers.items())
     queue, aligned = TORCH.queue(place), [i for i, t in enumerate(executable.inputs) if t.aligned]
 
     def launch(slots: Slots) -> None:

@@ -50,7 +50,10 @@ class ModelReport:
 def explain(
     model: Callable[..., Any], args: tuple[Any, ...], named: Mapping[str, Any], settings: Mapping[str, Any]
 ) -> ModelReport:
-    plans = _plans(_uncompiled(model), args, named, settings)
+    return report_on(_plans(_uncompiled(model), args, named, settings))
+
+
+def report_on(plans: Sequence[Plan]) -> ModelReport:
     steps = [step for plan in plans for step in plan.steps]
     executables = [step.executable for step in steps if isinstance(step, Kernels)]
 

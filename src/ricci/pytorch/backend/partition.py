@@ -25,11 +25,7 @@ ACTIVATION = "ricci_activation"  # marks the arguments of a backward graph that 
 
 
 def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
-    for node in list(joint.graph.nodes):
-        if node.target in _POOLS and _is_plain(node):
-            _forget_input(node)
-            if node.target in _MAX_POOLS:
-                _narrow_winners(node)
+    lighten_pools(joint)
     # With that setting, the random operators of a checkpoint lose their types.
     with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
@@ -38,6 +34,14 @@ def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphMo
     for node in backward.graph.find_nodes(op="placeholder"):
         node.meta[ACTIVATION] = given.isdisjoint(_memories(node))
     return forward, backward
+
+
+def lighten_pools(joint: GraphModule) -> list[Node]:
+    """Their gradients need less of the forward pass. Returns the narrow positions, to be kept."""
+    pools = [node for node in joint.graph.nodes if node.target in _POOLS and _is_plain(node)]
+    for pool in pools:
+        _forget_input(pool)
+    return [winners for pool in pools if pool.target in _MAX_POOLS and (winners := _narrow_winners(pool))]
 
 
 def _describe_redrawn(backward: GraphModule) -> None:
@@ -66,7 +70,7 @@ def _is_plain(pool: Node) -> bool:
     )
 
 
-def _replace_argument(node: Node, place: int, operator: Any, *args: Any, **kwargs: Any) -> None:
+def _replace_argument(node: Node, place: int, operator: Any, *args: Any, **kwargs: Any) -> Node:
     with node.graph.inserting_before(node):
         new = node.graph.call_function(operator, args, kwargs)
     first = args[0].meta["val"]
@@ -74,6 +78,7 @@ def _replace_argument(node: Node, place: int, operator: Any, *args: Any, **kwarg
         new.meta = args[0].meta | {"val": operator(first, *args[1:], **kwargs)}
     new.meta.pop("tensor_meta", None)
     node.update_arg(place, new)
+    return new
 
 
 def _forget_input(pool: Node) -> None:
@@ -81,16 +86,17 @@ def _forget_input(pool: Node) -> None:
     _replace_argument(pool, 1, aten.new_empty_strided.default, gradient, list(x.shape), list(x.stride()))
 
 
-def _narrow_winners(pool: Node) -> None:
+def _narrow_winners(pool: Node) -> Node | None:
     """The low bits of a position tell the elements of a window apart, and the lowering compares no more."""
     args: Any = pool.args
     rank, (size, _, _, dilation, _, winners) = _MAX_POOLS[pool.target], args[2:]
     windows, shape = slides(size, rank, 1, 0, dilation), args[1].meta["val"].shape[-rank:]
     if math.prod(window.size.attr for window in windows) > _LARGEST_WINDOW:
-        return
+        return None
     steps = [window.dilation * math.prod(shape[d + 1 :]) for d, window in enumerate(windows)]
     taps = product(*(range(0, window.size.attr * step, step) for window, step in zip(windows, steps)))
     offsets = set(map(sum, taps))
     for dtype in (torch.uint8, torch.int16, torch.int32):
         if len({offset % 256**dtype.itemsize for offset in offsets}) == len(offsets):
             return _replace_argument(pool, 7, aten._to_copy.default, winners, dtype=dtype)
+    return None

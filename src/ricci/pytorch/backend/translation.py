@@ -30,6 +30,10 @@ from ricci.pytorch.backend.stages import Stages
 # They see the memory around their operand, though their results share none of it.
 _SEEING_STORAGE = {aten.as_strided_scatter.default, aten.as_strided_copy.default}
 _SIZE_QUERIES = {aten.sym_size.int, aten.sym_stride.int, aten.sym_numel.default}
+# Keys of a node's `meta`, for those who build a graph themselves.
+BARRIER = "ricci_barrier"  # a call that no statement may pass, since it touches arguments behind their back
+STORED = "ricci_stored"  # a value that is stored where it stands
+CHANGING = "ricci_changing"  # a constant whose elements may change between calls
 
 
 class Translated(NamedTuple):
@@ -130,7 +134,7 @@ class Translation:
     def _constant(self, node: Node) -> Any:
         value, slot = operator.attrgetter(str(node.target))(self.module), self.stages.new_slot()
         self.constants[slot], self._references[node] = value, Slot(slot)
-        if (expected := self._expected(value)) and value.numel() == 1:
+        if (expected := self._expected(value)) and value.numel() == 1 and not node.meta.get(CHANGING):
             return Array.full(expected.shape, expected.dtype, value.item())
         return self._held(node.name, value, slot, [])
 
@@ -224,7 +228,7 @@ class Translation:
         expected = self.context.result
         leaving = [use.reader for use in readers if use.lowering is None]
         if not leaving:
-            is_stored = storing.is_worth_storing(array, readers, self.context)
+            is_stored = node.meta.get(STORED) or storing.is_worth_storing(array, readers, self.context)
             return self.context.store(array) if is_stored else array
         if node.target is not operator.getitem and has_gaps(expected.shape, expected.strides):
             raise UnsupportedError("its result is not dense")
@@ -270,9 +274,8 @@ class Translation:
         )
         role: Any = "vendor" if reason == VENDOR else "fallback" if computes else "host"
         target: Callable[..., Any] = node.target  # type: ignore[assignment]
-        self.stages.add(
-            Call(target, args, kwargs, results, tuple(measures), role, node.name, reason), changes
-        )
+        call = Call(target, args, kwargs, results, tuple(measures), role, node.name, reason)
+        self.stages.add(call, changes or BARRIER in node.meta)
         self._references[node] = slots
         if is_aliasing:
             self._borrowed |= _storages(values)
