@@ -174,7 +174,7 @@ class Moments(Monoid):
         count, step = a[0] + b[0], b[1] - a[1]
         # The first mean is taken over exactly, so that equal values have no variance.
         moved = ops.where(a[0] > 0, step * (b[0] * ops.apply(Prim.QUICK_RECIPROCAL, count)), step)
-        return count, a[1] + moved, a[2] + b[2] + step * a[0] * moved
+        return count, a[1] + moved, a[2] + b[2] + step * (a[0] * moved)
 
     def fold(self, states: Sequence[State]) -> State:
         """Single values need no division."""
