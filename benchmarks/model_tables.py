@@ -11,6 +11,8 @@ _TITLES = {
     "ricci": "Ricci",
     "no-vendor": "vendor off",
     "int4": "int4",
+    "step": "compiled step",
+    "graphed": "eager in a graph",
 }
 
 Cell = Callable[[Row], str]  # raises KeyError for what was not measured
@@ -44,7 +46,8 @@ def _counts(side: str) -> Cell:
 _TABLES: dict[str, dict[str, Cell]] = {
     "One step, ms": {title: _step(side) for side, title in _TITLES.items()}
     | {"speed-up": _speedup("ricci"), "with vendor off": _speedup("no-vendor")}
-    | {"int4, over Ricci": _ratio("step", "ricci", "int4")},
+    | {"int4, over Ricci": _ratio("step", "ricci", "int4")}
+    | {"step's speed-up": _speedup("step"), "step, over the graph": _ratio("step", "graphed", "step")},
     "First call, s": {
         f"{title}, {cache}": cell
         for cache in ("cold", "warm")
@@ -55,7 +58,7 @@ _TABLES: dict[str, dict[str, Cell]] = {
         ]
     },
     "Peak memory, MB": {title: _value("memory", side, 1e-6) for side, title in _TITLES.items()}
-    | {"ratio": _ratio("memory", "ricci", "compile")},
+    | {"ratio": _ratio("memory", "ricci", "compile"), "step / eager": _ratio("memory", "step", "eager")},
     "Kernels / vendor calls / fallbacks": {title: _counts(side) for side, title in _TITLES.items()},
     "Ricci's cold first call, s": {
         "1x the layers": _value("layers", "shallow"),

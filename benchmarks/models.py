@@ -16,12 +16,19 @@ from benchmarks.publish import Run, replace_section
 from benchmarks.remote import Remote, SideFailed
 
 MODELS = ("mlp_train", "resnet18_train", "gpt2_prefill", "llama_decode")
-SIDES = ("eager", "compile", "ricci", "no-vendor", "int4")
+SIDES = ("eager", "compile", "ricci", "no-vendor", "int4", "step", "graphed")
 PARTS = ("first", "steps", "memory", "counts", "layers")
 _COMPILERS = ("compile", "ricci")
+_PEERS = ("eager", "compile", "graphed")
 _ROUNDS = 7
 _WARM_AGAIN = ("second", "third")  # Dynamo's time varies by more than the rest of a warm start
 _START = time.perf_counter()
+
+
+def _applies(side: str, model: str, device: str) -> bool:
+    trains = model.endswith("_train")
+    only = {"int4": model == "llama_decode", "step": trains, "graphed": trains and device == "cuda"}
+    return only.get(side, True)
 
 
 class Contest:
@@ -29,7 +36,7 @@ class Contest:
 
     def __init__(self, model: str, options: argparse.Namespace, run: Run, caches: str) -> None:
         self.model, self.options, self.run, self.caches = model, options, run, caches
-        self.sides = [side for side in options.sides if side != "int4" or model == "llama_decode"]
+        self.sides = [side for side in options.sides if _applies(side, model, run["device"])]
         self.started: list[Remote] = []
         self.live: dict[str, Remote] = {}
 
@@ -97,7 +104,7 @@ class Contest:
         if "steps" in parts:
             self.time_steps()
         if "counts" in parts:
-            self.ask(own := [side for side in self.sides if side not in ("eager", "compile")], "counts")
+            self.ask(own := [side for side in self.sides if side not in _PEERS], "counts")
             for side in own:
                 self.record("counts", side, self.answer(side))
 

@@ -28,7 +28,7 @@ def _options(side: str) -> dict[str, Any]:
 
 
 def _compiler(side: str, device: str) -> Compile:
-    if side == "eager":
+    if side in ("eager", "graphed"):
         return lambda function: function
     if side == "compile":
         return partial(torch.compile, dynamic=False, mode="reduce-overhead" if device == "cuda" else None)
@@ -80,7 +80,12 @@ class Side:
     def first_call(self) -> float:
         self.workload.compile(self.compile)
         measure.wait(self.device)
-        return self._timed_step()
+        start = time.perf_counter()
+        if self.side == "step":
+            self.workload.compile_whole()
+        if self.side == "graphed":
+            self.workload.capture_whole()
+        return time.perf_counter() - start + self._timed_step()
 
     def settle(self) -> int:
         """Returns how often Inductor gave up CUDA graphs, without which it is no fair peer."""
@@ -130,19 +135,25 @@ class Side:
     def _error(self) -> float:
         sides = eager, _, own = self._reference(False), self._reference(True), self.workload
         own.restart(eager)
+        before = [p.detach().clone() for p in own.model.parameters()] if isinstance(own, Training) else []
         errors = list(map(measure.error_beside, *([side.step(), *side.state()] for side in sides)))
         if isinstance(own, Training):
-            errors += map(gradient_error, *([p.grad for p in side.model.parameters()] for side in sides))
+            errors += map(gradient_error, *(side.velocities() for side in sides))
+            moves = ([p.detach() - old for p, old in zip(side.model.parameters(), before)] for side in sides)
+            errors += map(gradient_error, *moves)
         return max(errors)
 
     def error(self) -> float:
-        """Of one step's result, state and gradients: the largest, as a share of what is allowed."""
+        """Of one step's result, state, gradients and updates: the largest, as a share of what is allowed."""
         error = self._error()
         self._held_bytes()  # leaves the references' memory to the other sides
         return error
 
-    def counts(self) -> dict[str, int]:
+    def _report(self) -> Any:
         self.workload.restart(self.build())  # so that a cache has room for the call
         with torch.set_grad_enabled(isinstance(self.workload, Training)):
-            report = ricci.explain(self.workload.function, *self.workload.inputs, options=_options(self.side))
+            return ricci.explain(self.workload.function, *self.workload.inputs, options=_options(self.side))
+
+    def counts(self) -> dict[str, int]:
+        report = self.workload.whole.explain() if self.side == "step" else self._report()
         return {kind: len(getattr(report, kind)) for kind in ("kernels", "vendor_calls", "fallbacks")}

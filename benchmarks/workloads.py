@@ -5,6 +5,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -12,12 +13,15 @@ import torch.nn.functional as F
 import transformers
 from torch import Tensor, nn
 
+import ricci
+
 Function = Callable[..., Tensor]
 Compile = Callable[[Function], Function]
 
 SIZES = ("cuda", "cpu", "tiny")
 CACHE_LENGTH = 512
 _FIRST_POSITION = 448  # the cache is nearly full, so that skipping its empty part gains little
+_STEPS_BEFORE_CAPTURE = 3
 
 
 @dataclass
@@ -51,20 +55,47 @@ class Workload:
 
 
 class Training(Workload):
-    """A step returns the loss, and leaves the gradients on the parameters. The optimizer is not compiled."""
+    """A step returns the loss. `compile` leaves the optimizer eager, and the other two take it in."""
+
+    def __init__(self, model: nn.Module, loss_fn: Function, inputs: tuple[Tensor, Tensor]) -> None:
+        super().__init__(model, lambda x, labels: loss_fn(model(x), labels), inputs)
+        self.loss_fn = loss_fn
 
     def compile(self, compile: Compile) -> None:
         super().compile(compile)
         self.optimizer = torch.optim.SGD(self.model.parameters(), lr=1e-3, momentum=0.9)
+        self.step = self._step_in_parts
+
+    def compile_whole(self) -> None:
+        self.whole = ricci.train.compile(self.model, self.loss_fn, self.optimizer, self.inputs)
+        self.step = partial(self.whole, *self.inputs)
+
+    def capture_whole(self) -> None:
+        """As one CUDA graph, on inputs that are in place already."""
+        stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()
+        stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(stream):
+            for _ in range(_STEPS_BEFORE_CAPTURE):
+                self._step_in_parts()
+        torch.cuda.current_stream().wait_stream(stream)
+        self.optimizer.zero_grad()
+        with torch.cuda.graph(graph, stream=stream):
+            loss = self._step_in_parts()
+        self.step = lambda: graph.replay() or loss
+
+    def velocities(self) -> list[Tensor | None]:
+        """After one step from a restart, they are the gradients."""
+        return [self.optimizer.state[p].get("momentum_buffer") for p in self.model.parameters()]
 
     def state(self) -> list[Tensor]:
         return list(self.model.buffers())
 
     def restart(self, fresh: Self) -> None:
         self.model.load_state_dict(fresh.model.state_dict())
-        self.optimizer.state.clear()
+        for state in self.optimizer.state.values():
+            state["momentum_buffer"].zero_()
 
-    def step(self) -> Tensor:
+    def _step_in_parts(self) -> Tensor:
         self.optimizer.zero_grad()
         loss = self.compiled(*self.inputs)
         loss.backward()
@@ -118,11 +149,7 @@ def mlp_train(size: str, depth: int) -> Workload:
     batch, width = _pick(size, (2048, 784), (256, 784), (8, 24))
     hidden = [layer for _ in range(2 * depth) for layer in (nn.Linear(width, width), nn.ReLU())]
     model = nn.Sequential(*hidden, nn.Linear(width, 10))
-
-    def loss(x: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(model(x), labels)
-
-    return Training(model, loss, (torch.randn(batch, width), torch.randint(10, (batch,))))
+    return Training(model, F.cross_entropy, (torch.randn(batch, width), torch.randint(10, (batch,))))
 
 
 def resnet18_train(size: str, depth: int) -> Workload:
@@ -138,8 +165,8 @@ def resnet18_train(size: str, depth: int) -> Workload:
     layout = {"dtype": _dtype(size), "memory_format": torch.channels_last}
     model = transformers.ResNetForImageClassification(config).to(**layout).train()
 
-    def loss(images: Tensor, labels: Tensor) -> Tensor:
-        return F.cross_entropy(model(images).logits, labels)
+    def loss(output: Any, labels: Tensor) -> Tensor:
+        return F.cross_entropy(output.logits, labels)
 
     images = torch.randn(batch, 3, side, side).to(**layout)
     return Training(model, loss, (images, torch.randint(classes, (batch,))))

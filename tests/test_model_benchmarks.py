@@ -26,6 +26,23 @@ def test_the_check_fails_a_spoiled_gradient():
     assert side.error() > 1
 
 
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [("step", "cpu"), *(pytest.param(name, "cuda", marks=pytest.mark.gpu) for name in ("step", "graphed"))],
+)
+def test_a_whole_step_passes_the_check(name, device):
+    side = Side(name, "mlp_train", "tiny", device)
+    side.first_call()
+    side.settle()
+    assert side.error() <= 1
+
+
+def test_the_check_fails_a_spoiled_update():
+    side = Side("eager", "mlp_train", "tiny", "cpu")
+    side.workload.optimizer.param_groups[0]["lr"] *= 1.05
+    assert side.error() > 1
+
+
 def test_decoding_goes_round_the_cache():
     decoding = workloads.workload("llama_decode", "tiny", "cpu")
     logits = [decoding.step() for _ in range(65)]
