@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import ricci
-from ricci.cli import bench, cache, doctor, explain, run, source, terminal, tune
+from ricci.cli import bench, cache, doctor, explain, plan, run, source, terminal, tune
 
 # Help is plain text, since Rich's markup would take `[N]` for a tag.
 app = typer.Typer(
@@ -21,6 +21,7 @@ app.command()(source.source)
 app.command()(explain.explain)
 app.command()(tune.tune)
 app.command()(bench.bench)
+app.command()(plan.plan)
 app.command()(doctor.doctor)
 app.add_typer(cache.app, name="cache")
 
