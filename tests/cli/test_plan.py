@@ -86,6 +86,7 @@ def test_an_old_offset_is_replaced_with_a_warning(cli):
     [
         (["1 024", "1'024", "1024,00", "+7"], [1024, 1024, 1024, 7]),
         (["1.048.576", "2.000"], [1048576, 2000]),
+        (["1.200E+03"], [1200]),
         (["1024.000", "2.000"], [1024, 2]),
         (["1,024.00", "1.024000e+03"], [1024, 1024]),
     ],
@@ -104,6 +105,7 @@ def test_numbers(cli, cells, sizes):
         ("c,0,1,1.05E+06", "rounded"),
         ("c,0,1," + "9" * 19, "more than 18 digits"),
         ("c,0,1,1,024", "5 cells"),
+        ("Total,0,2,2", "row of totals"),
         ("c,0", "no upper, size"),
         ("c,3,3,4", "must be more than lower"),
         ("c,0,1,-4", "negative"),

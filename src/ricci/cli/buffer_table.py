@@ -1,5 +1,6 @@
 """The file that `ricci plan` reads and writes: a row of `id,lower,upper,size` for each buffer."""
 
+import re
 import warnings
 from collections.abc import Sequence
 from itertools import islice
@@ -13,6 +14,7 @@ from ricci.memory.problem import Block
 _NUMBERS = ("lower", "upper", "size")
 _COLUMNS = ("id", *_NUMBERS)
 _MOST_COMPLAINTS = 10
+_TOTAL = re.compile(r"(grand )?(totals?|sum):?", re.IGNORECASE)
 
 
 class BufferTable:
@@ -25,6 +27,7 @@ class BufferTable:
             raise LimitError(f"{sheet.name} has more than the limit of {MOST_BLOCKS:,} buffers")
         self.ids = [self._cell(row, "id") for row in self.rows]
         self.blocks = self._blocks()
+        self._refuse_totals()
         if "alignment" in sheet.names:
             warnings.warn(
                 "the column `alignment` is not obeyed. Offsets are sums of sizes, so round those up.",
@@ -53,6 +56,16 @@ class BufferTable:
         if complaints:
             raise ArgumentError("\n".join(complaints))
         return blocks
+
+    def _refuse_totals(self) -> None:
+        """A row of sums is a valid buffer, and would double the peak."""
+        everything = sum(block.size for block in self.blocks)
+        for row, name, block in zip(self.rows, self.ids, self.blocks):
+            if len(self.rows) > 2 and 0 < 2 * block.size == everything and _TOTAL.fullmatch(name):
+                raise ArgumentError(
+                    f"{self.sheet.name}, line {row.line}: it looks like a row of totals. "
+                    "Remove it, or give it another id if it is a buffer."
+                )
 
     def _block(self, row: Row, marks: str) -> Block:
         if any(cell.strip() for cell in row.cells[len(self.sheet.names) :]):

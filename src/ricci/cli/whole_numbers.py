@@ -9,7 +9,7 @@ _LONGEST = 64  # characters of a cell that are worth matching
 _PLAIN = re.compile(rf"[-+]?[0-9]{{1,{_MOST_DIGITS}}}")
 _FORMS = {
     point: re.compile(
-        rf"(?P<whole>[-+]?(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group}\s'\u2019_][0-9]{{3}})+))"
+        rf"(?P<whole>[-+]?(?:[0-9]+|(?!.*[eE])[1-9][0-9]{{0,2}}(?:[{group}\s'\u2019_][0-9]{{3}})+))"
         rf"(?:[{point}](?P<fraction>[0-9]*))?(?:[eE](?P<power>[-+]?[0-9]{{1,3}}))?"
     )
     for point, group in (".,", ",.")
