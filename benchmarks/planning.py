@@ -7,11 +7,13 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from random import Random
+from unittest.mock import patch
 
 import ricci
 from ricci.cli.buffer_table import BufferTable
-from ricci.memory import planning
+from ricci.memory import planning, skyline
 from ricci.memory.problem import Block
+from ricci.runtime import linker
 
 # From a source of randomness, a buffer's number and the count of buffers, to its first step and its length.
 SHAPES: dict[str, Callable[[Random, int, int], tuple[int, int]]] = {
@@ -32,6 +34,26 @@ def generate(shape: str, count: int, seed: int = 0) -> list[Block]:
     random = Random(seed)
     lives = [SHAPES[shape](random, number, count) for number in range(count)]
     return [Block(start, start + length, 512 * int(2 ** random.uniform(0, 12))) for start, length in lives]
+
+
+def of_models() -> dict[str, list[Block]]:
+    """For each model at its CPU size, the largest problem that compiling it poses without lending memory."""
+    import torch
+
+    from benchmarks.workloads import MODELS, Training, workload
+
+    problems = {}
+    for name in MODELS:
+        built = workload(name, "cpu", "cpu")
+        with (
+            patch.object(linker, "_loans", return_value={}),
+            patch.object(linker, "cuts", return_value=[]),
+            patch.object(skyline, "place", wraps=skyline.place) as place,
+            torch.set_grad_enabled(isinstance(built, Training)),
+        ):
+            ricci.explain(built.function, *built.inputs)
+        problems[name] = max((call.args[0] for call in place.call_args_list), key=len)
+    return problems
 
 
 def report(problems: dict[str, list[Block]], modes: dict[str, tuple[float, bool]]) -> None:
@@ -57,6 +79,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--seconds", type=float, default=5, help="for each search; 0 leaves it out")
     parser.add_argument("--exact", type=float, default=0, metavar="SECONDS", help="for the files only")
     parser.add_argument("--buffers", type=int, default=20_000, help="in a generated problem; 0 for none")
+    parser.add_argument("--models", action="store_true", help="also the graphs of benchmarks.models")
     options = parser.parse_args(arguments)
     modes = {"Default": (0.0, False)}
     if options.seconds:
@@ -66,6 +89,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
             parser.error(f"{options.folder} has no CSV files")
         exact = {f"`--exact --seconds {options.exact:g}`": (options.exact, True)} if options.exact else {}
         report({path.stem: BufferTable(str(path)).blocks for path in paths}, modes | exact)
+    if options.models:
+        report(of_models(), modes)
     if options.buffers:
         report({shape: generate(shape, options.buffers) for shape in SHAPES}, modes)
 
