@@ -117,6 +117,13 @@ def test_autograd_notices_that_the_weights_changed(device):
         stale.backward()
 
 
+def test_an_op_and_a_compiled_function_in_the_loss(device):
+    squash, entropy = ricci.op("y[N, C] = 2 * tanh(x[N, C])"), torch.compile(F.cross_entropy, backend="eager")
+    twins = Twins(mlp(device), sgd, batch(device), lambda out, y: entropy(squash(out), y))
+    twins.train(*batch(device), steps=2)
+    assert not twins.step.explain().fallbacks
+
+
 def test_an_operator_without_a_lowering(device):
     twins = Twins(mlp(device), sgd, batch(device), lambda out, y: F.cross_entropy(out.sort().values, y))
     twins.train(*batch(device), steps=2)
@@ -138,3 +145,13 @@ def test_a_transformer(device):
     x, y = batch(device, 4, (8, 16))
     model = nn.Sequential(layer, nn.Flatten(), nn.Linear(128, 9)).to(device)
     Twins(model, sgd, (x, y), max_grad_norm=1.0, tolerance=1e-4).train(x, y, steps=3)
+
+
+def test_what_is_kept_for_the_backward_pass_is_narrow_and_has_no_relu_before_a_pool(device):
+    """At the peak there are the convolution's result, and the gradients on both sides of the norm."""
+    model = _convnet()[:4].to(device, torch.bfloat16, memory_format=torch.channels_last)
+    x = torch.randn(16, 3, 34, 34, device=device).to(torch.bfloat16, memory_format=torch.channels_last)
+    step = ricci.train.compile(
+        model, lambda out, _: out.float().square().mean(), sgd(model.parameters()), (x, None)
+    )
+    assert step.explain().arena_bytes < 3.3 * (16 * 8 * 32 * 32 * 2)

@@ -8,25 +8,29 @@ from torch.fx import GraphModule, Node
 
 from ricci.pytorch.backend.lowerings import LOWERINGS
 from ricci.pytorch.backend.lowerings.table import aten
-from ricci.pytorch.backend.partition import lighten_pools
 from ricci.pytorch.backend.plan import leaves
-from ricci.pytorch.backend.translation import BARRIER, STORED
+from ricci.pytorch.backend.translation import BARRIER
 from ricci.pytorch.training import operators
+from ricci.pytorch.training.activations import keep_less
 from ricci.pytorch.training.exchange import Buckets, Exchange
 from ricci.pytorch.training.tracing import Trace
 from ricci.pytorch.training.updates import Layout
 from ricci.pytorch.training.watch import Spec
 
+# Elements. Such a tensor costs little memory while it waits. Its update still joins the kernel that makes its
+# gradient where it can, and the others meet at the end, where they are bundled.
+_SMALL = 1 << 14
+
 
 def assemble(trace: Trace, layout: Layout, clips: bool, buckets: Buckets | None) -> GraphModule:
     """The graph returns the loss. It takes its old arguments, `Updates.tensors` and `Exchange.arguments`."""
-    _keep_less(trace.module)
+    keep_less(trace)
     assembly = _Assembly(trace)
     settings, gradients = assembly.argument(layout.settings), list(trace.gradients.values())
     states = [list(map(assembly.argument, entry.state)) for entry in layout.entries]
     for number, change in trace.changes.items():
         if number not in trace.gradients:
-            assembly.move_past(change, *assembly.tensors[number].users)
+            assembly.move_to_change(assembly.tensors[number], change, *assembly.tensors[number].users)
             assembly.write(assembly.tensors[number], change)
     if buckets:
         gradients = assembly.averaged(gradients, buckets)
@@ -34,7 +38,7 @@ def assemble(trace: Trace, layout: Layout, clips: bool, buckets: Buckets | None)
     for number, gradient, entry, state in zip(trace.gradients, gradients, layout.entries, states):
         parameter = assembly.tensors[number]
         old = [trace.changes.get(number, parameter), *state]
-        assembly.move_past(factor or gradient, old[0], assembly.last_reader[parameter])
+        assembly.move_to_change(parameter, factor or gradient, old[0], assembly.last_reader[parameter])
         likes = [tensor.meta["val"] for tensor in (parameter, *state)]
         new = assembly.add(operators.update, likes, entry.rule, settings, entry.places, gradient, factor, old)
         values = [assembly.add(operator.getitem, like, new, i) for i, like in enumerate(likes)]
@@ -42,16 +46,6 @@ def assemble(trace: Trace, layout: Layout, clips: bool, buckets: Buckets | None)
             assembly.write(target, value)
     assembly.output.args = ([trace.loss],)
     return trace.module
-
-
-def _keep_less(module: GraphModule) -> None:
-    for winners in lighten_pools(module):
-        winners.all_input_nodes[0].append(winners)
-        winners.meta[STORED] = True
-    for node in module.graph.find_nodes(op="call_function", target=aten.native_batch_norm_backward.default):
-        if node.args[7]:  # in training it ignores the running statistics
-            node.update_arg(3, None)
-            node.update_arg(4, None)
 
 
 class _Assembly:
@@ -82,6 +76,12 @@ class _Assembly:
         self._next = max(nodes).next
         while self._next not in self._traced or self._next.op == "placeholder" or _is_item(self._next):
             self._next = self._next.next
+
+    def move_to_change(self, target: Node, *earlier: Node) -> None:
+        if target.meta["val"].numel() <= _SMALL:
+            self._next = self.output
+        else:
+            self.move_past(*earlier)
 
     def add(self, target: Any, like: Any, *args: Any) -> Node:
         with self._graph.inserting_before(self._next):

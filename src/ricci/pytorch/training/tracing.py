@@ -88,6 +88,7 @@ def _tracing(specs: Sequence[Spec]) -> Iterator[list[Tensor]]:
         stack.enter_context(fake_mode)
         examples = [spec.empty() for spec in specs]
         stack.enter_context(torch.autograd.set_multithreading_enabled(False))
+        stack.enter_context(torch._dynamo.config.patch(error_on_nested_fx_trace=False))  # compiled parts
         stack.enter_context(enable_python_dispatcher())
         stack.enter_context(FunctionalTensorMode())
         stack.callback(torch.clear_autocast_cache)
