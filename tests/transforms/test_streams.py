@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci.runtime import pipeline
+from ricci.runtime import scheduler
 from ricci.runtime.report import Report
 from ricci.transforms import fusion
 from tests.support.attention import VARIATIONS, Sizes
@@ -29,7 +29,7 @@ def test_a_variation_is_one_group(name: str, monkeypatch: pytest.MonkeyPatch) ->
         groups.extend(fusion.fuse(statements, *others))
         return []
 
-    monkeypatch.setattr(pipeline, "fuse", fuse)
+    monkeypatch.setattr(scheduler, "fuse", fuse)
     ricci.op(variation.text, outputs=variation.outputs, target="cpu").explain(**arguments)
     assert [bool(group.stream) for group in groups] == [True]
 
