@@ -90,7 +90,11 @@ def test_missing_files_are_fetched_on_request(tmp_path, monkeypatch, capsys):
 @pytest.mark.parametrize("build", [mnist.perceptron, pytest.param(resnet.resnet, marks=thorough)])
 def test_the_first_losses_follow_eagers(build, device, fashion, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    images, labels = (part.to(device).split(128)[:20] for part in mnist.load(fashion)[1])
+    pixels, classes = (
+        mnist.read_idx(mnist.find(fashion, p), rank) for p, rank in zip(mnist.PARTS[2:], (3, 1))
+    )
+    images = torch.tensor(pixels[:2560, None], device=device).div(90).sub(0.8).split(128)
+    labels = torch.tensor(classes[:2560], device=device).long().split(128)
     torch.manual_seed(0)
     eager = copy.deepcopy(model := build(784, 10).to(device))
     (optimizer, advance), (reference, advance_eager) = (

@@ -117,6 +117,7 @@ def test_autograd_notices_that_the_weights_changed(device):
         stale.backward()
 
 
+@thorough
 def test_an_op_and_a_compiled_function_in_the_loss(device):
     squash, entropy = ricci.op("y[N, C] = 2 * tanh(x[N, C])"), torch.compile(F.cross_entropy, backend="eager")
     twins = Twins(mlp(device), sgd, batch(device), lambda out, y: entropy(squash(out), y))

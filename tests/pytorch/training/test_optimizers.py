@@ -90,9 +90,8 @@ def test_eager_steps_and_a_reset_may_come_between(make, device):
     twins.train(x, y, steps=2)
 
 
-@pytest.mark.parametrize(
-    ("dtype", "tolerance"), [pytest.param(torch.float64, 1e-12, marks=thorough), (torch.bfloat16, 0.02)]
-)
+@pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float64, 1e-12), (torch.bfloat16, 0.02)])
+@thorough
 def test_other_types(dtype, tolerance, device):
     x, y = batch(device)
     Twins(mlp(device).to(dtype), sgd, (x.to(dtype), y), tolerance=tolerance).train(x.to(dtype), y, steps=3)
