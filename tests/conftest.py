@@ -69,3 +69,12 @@ _WITH_MATRIX_UNITS += [pytest.param(name, marks=pytest.mark.gpu) for name in ("c
 @pytest.fixture(params=_WITH_MATRIX_UNITS)
 def matrix_target(request: pytest.FixtureRequest) -> str:
     return require_target(request.param)
+
+
+@pytest.fixture
+def exact_convolutions():
+    """Not through `allow_tf32`, which PyTorch's test library forbids once it is imported."""
+    convolutions = pytest.importorskip("torch").backends.cudnn.conv
+    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    yield
+    convolutions.fp32_precision = before

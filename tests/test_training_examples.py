@@ -88,8 +88,7 @@ def test_missing_files_are_fetched_on_request(tmp_path, monkeypatch, capsys):
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("build", [mnist.perceptron, pytest.param(resnet.resnet, marks=thorough)])
-def test_the_first_losses_follow_eagers(build, device, fashion, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_the_first_losses_follow_eagers(build, device, fashion, exact_convolutions):
     pixels, classes = (
         mnist.read_idx(mnist.find(fashion, p), rank) for p, rank in zip(mnist.PARTS[2:], (3, 1))
     )

@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from tests.pytorch.backend.compiled import DEVICES, compiled, thorough
 
 transformers = pytest.importorskip("transformers")
-pytestmark = pytest.mark.parametrize("device", DEVICES)
+pytestmark = [pytest.mark.parametrize("device", DEVICES), pytest.mark.usefixtures("exact_convolutions")]
 
 _SIZES = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 1, "num_attention_heads": 2}
 _WORDS = {"vocab_size": 50, "bos_token_id": 1, "eos_token_id": 2, "use_cache": False}
@@ -24,14 +24,6 @@ _MODELS = {
     ),
     "vit": ("ViTForImageClassification", {"image_size": 16, "patch_size": 4, **_SIZES}),
 }
-
-
-@pytest.fixture(autouse=True)
-def _exact_convolutions():
-    convolutions = torch.backends.cudnn.conv
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
-    yield
-    convolutions.fp32_precision = before
 
 
 def _usually(*names, among=_MODELS):

@@ -9,12 +9,7 @@ import ricci
 from tests.pytorch.backend.compiled import DEVICES, thorough
 from tests.pytorch.training.twins import Twins, adam, batch, mlp, sgd
 
-pytestmark = pytest.mark.parametrize("device", DEVICES)
-
-
-@pytest.fixture(autouse=True)
-def _exact_convolutions(monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+pytestmark = [pytest.mark.parametrize("device", DEVICES), pytest.mark.usefixtures("exact_convolutions")]
 
 
 def _convnet():
