@@ -106,6 +106,19 @@ def test_a_repeated_call_is_one_launch(chained, calls):
     assert (calls[CREATE], calls[LAUNCH], calls[PATCH]) == (1, 3, 0)
 
 
+def test_a_kernel_that_does_not_wait_starts_after_those_that_do(chained):
+    text = SUMS.replace("y[N] +=! x[N, C] * c[C] + shift", "y[I, J] +=! x[I, C] * c[C] * x[J, C] + shift")
+    chain = chained(text, FLOAT32, (64, 48))
+    waits = [launch.entry.waits for launch in chain.bound.executable.launches]
+    if chain.device.overlaps_kernels:
+        assert waits[1] and not all(waits[2:])
+    x, y = chain.holding(whole(0, (64, 48))), chain.allocate()
+    for seed in range(6):
+        chain.device.upload(x, given := whole(seed, (64, 48)))
+        chain.launch(x, y)
+        assert (chain.read(y) == given * (given.T @ (given @ given.sum(0))) @ given.T).all()
+
+
 def test_a_scalar_patches_only_the_kernels_that_take_it(chained, calls):
     chain = chained()
     x, y = chain.holding(whole(0)), chain.allocate()

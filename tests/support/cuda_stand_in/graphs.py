@@ -90,7 +90,7 @@ class Graphs:
     def _add_edges(self, handle: int, starts: Any, ends: Any, data: int | None, length: int) -> None:
         graph = self.graphs[handle]
         for i in range(length):
-            kind = ctypes.string_at(data + 8 * i, 8) if data else _FULL
+            kind = ctypes.string_at(data, 8) if data else _FULL  # driver 580 reads only the first
             assert kind in (_FULL, _PROGRAMMATIC) and starts[i] in graph.nodes
             assert kind == _FULL or graph.nodes[ends[i]].function.waits, "a kernel starts early, unawares"
             graph.before[ends[i]].add(starts[i])

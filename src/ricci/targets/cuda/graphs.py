@@ -13,7 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, suppress
 from ctypes import c_size_t, c_uint, c_uint64, c_void_p
-from itertools import compress, count
+from itertools import compress, count, pairwise
 from operator import ne
 from typing import Any, Protocol
 
@@ -169,10 +169,10 @@ class _Graph:
             nodes.created("cuGraphAddKernelNode", graph, None, 0, nodes.described(step, words))
             for step in range(len(nodes.steps))
         ]
-        overlaps = [nodes.driver.overlaps_kernels and kernel.waits for kernel, _ in nodes.steps[1:]]
-        edges = b"".join(_PROGRAMMATIC_EDGE if overlap else _FULL_EDGE for overlap in overlaps)
-        ends = ((c_void_p * len(overlaps))(*handles) for handles in (self._handles[:-1], self._handles[1:]))
-        nodes.call("cuGraphAddDependencies", graph, *ends, edges, len(overlaps))
+        # One at a time: of several, driver 580 gives each the kind of the first.
+        for ends, (kernel, _) in zip(pairwise(map(c_void_p, self._handles)), nodes.steps[1:]):
+            edge = _PROGRAMMATIC_EDGE if nodes.driver.overlaps_kernels and kernel.waits else _FULL_EDGE
+            nodes.call("cuGraphAddDependencies", graph, *map(ctypes.byref, ends), edge, 1)
         self._instance = nodes.created("cuGraphInstantiateWithFlags", graph, 0)
         weakref.finalize(self, nodes.destroy, "cuGraphExecDestroy", self._instance).atexit = False
 
