@@ -13,7 +13,7 @@ from ricci.ir.expr import Expr
 from ricci.ir.tensor import Map, Program, Tensor, position, tensor_over
 from tests.support.direct import run_program, sources
 from tests.support.parameters import choosing, random_mix
-from tests.support.toolchains import require_target
+from tests.support.toolchains import has_float64, require_target
 
 # Counter, key and result, from Random123's tests/kat_vectors.
 _KNOWN_ANSWERS = [
@@ -90,6 +90,8 @@ def _distance(values: np.ndarray, cdf: Callable[[float], float]) -> float:
 
 @pytest.mark.parametrize("dtype", [FLOAT32, FLOAT64], ids=str)
 def test_distributions(dtype: DType, target: str) -> None:
+    if dtype is FLOAT64 and not has_float64(target):
+        pytest.skip("the target refuses float64")
     program = _program(
         [20_000],
         lambda seed, axes: random.uniform(seed, 0, axes[0], dtype),

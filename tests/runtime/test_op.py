@@ -10,6 +10,7 @@ import ricci
 from ricci.errors import AllocationError, ArgumentError, ArgumentTypeError, LimitError, RangeError
 from ricci.runtime import variants
 from tests.notation.examples import f32, i32, same, whole
+from tests.support.toolchains import has_float64
 
 X, W = f32(1, 2, 3), f32(10, 20, 30)
 
@@ -76,6 +77,8 @@ def test_an_undeclared_scalar_is_weak_and_its_type_may_change():
 
 
 def test_a_declared_scalar_has_its_type(target):
+    if not has_float64(target):
+        pytest.skip("the target refuses float64")
     inputs = ["x=int8[1]", "a=int16", "b=float16", "c=bool", "d=float64", "e=int64", "f=float32"]
     names = list("abcdef")
     text = "; ".join(f"y{name}[N] = x[N] + {name}" for name in names)

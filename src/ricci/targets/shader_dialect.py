@@ -56,7 +56,9 @@ class ShaderDialect(Dialect):
         if op in INFIX:
             return self.updated(step.buffer, self.reinterpreted(f"({old} {INFIX[op]} {{2}})", UINT32))
         keeps = f"({old} {'>' if op is Prim.MAX else '<'} {{2}})"
-        keeps = self.logic(Prim.OR).format(keeps, self._is_nan(old)) if dtype.is_float else keeps
+        if dtype.is_float:
+            keeps = self.logic(Prim.AND).format(keeps, f"!{self._is_nan('{2}')}")
+            keeps = self.logic(Prim.OR).format(keeps, self._is_nan(old))
         return self.updated(
             step.buffer, self.logic(Prim.WHERE).format(keeps, "old", self.reinterpreted("{2}", UINT32))
         )
@@ -106,9 +108,6 @@ class ShaderDialect(Dialect):
             return None if dtype.is_narrow or source.is_narrow else f"{self.type(dtype)}({{0}})"
         if op is Prim.BITCAST:
             return self.reinterpreted("{0}", dtype)
-        if op in (Prim.EQ, Prim.NE) and source.is_float:
-            equal = f"(!{self._is_nan('{0}')})" if expr.args[0] is expr.args[1] else "({0} == {1})"
-            return equal if op is Prim.EQ else f"(!{equal})"  # WGSL's own `!=` fails for a NaN
         if op is Prim.NEG:
             return f"({self.literal(0, dtype)} - {{0}})"
         if op is Prim.REM and dtype.kind != "uint":  # Vulkan leaves that of negative numbers undefined

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ricci.ir.kernel import Kernel
 from ricci.targets.dialect import Dialect
-from ricci.targets.legalize.constants import from_constants, with_strict_floats
+from ricci.targets.legalize.constants import from_constants
 from ricci.targets.legalize.indices import machine_indices
 from ricci.targets.legalize.instructions import select_instructions
 from ricci.targets.legalize.lanes import contiguous_lanes
@@ -14,6 +14,7 @@ from ricci.targets.legalize.pairs import in_pairs
 from ricci.targets.legalize.philox import expand_philox
 from ricci.targets.legalize.runs import merge_runs
 from ricci.targets.legalize.storage import bools_as_bytes
+from ricci.targets.legalize.strict_floats import EXTREMES, with_strict_floats
 from ricci.targets.legalize.unrolling import unrolled
 from ricci.targets.legalize.words import in_words
 
@@ -33,5 +34,5 @@ def legalize(kernel: Kernel, dialect: Dialect) -> Kernel:
 def _for_shaders(kernel: Kernel, dialect: Dialect) -> Kernel:
     kernel = in_words(kernel, dialect.divisible_cells)
     body = from_constants(machine_indices(kernel.body, dialect.cheap_int64), kernel.numbers)
-    body = in_pairs(select_instructions(body, dialect))
+    body = in_pairs(select_instructions(body, dialect, EXTREMES))
     return replace(kernel, body=name_values(with_strict_floats(body)))

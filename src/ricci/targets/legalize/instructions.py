@@ -1,5 +1,7 @@
 """Rewrites away whatever the instruction table lacks: by an expansion if there is one, else lane by lane."""
 
+from collections.abc import Callable, Mapping
+
 from ricci.errors import InternalError
 from ricci.ir import kernel, ops
 from ricci.ir.dtypes import FLOAT32, FLOAT64
@@ -14,7 +16,11 @@ POLYNOMIALS = {FLOAT32: elementary.FUNCTIONS, FLOAT64: elementary64.FUNCTIONS}
 _TAKES_SCALARS = frozenset({Prim.PACK, Prim.SPLAT, Prim.LOAD_RUN})
 
 
-def select_instructions(body: kernel.Body, dialect: Dialect) -> kernel.Body:
+def select_instructions(
+    body: kernel.Body, dialect: Dialect, of_floats: Mapping[Prim, Callable[[Expr], Expr]] = {}
+) -> kernel.Body:
+    """The expansions `of_floats` take the place of the usual ones."""
+
     def rule(old: Expr, expr: Expr) -> Expr:
         if not expr.args:
             return expr
@@ -28,7 +34,8 @@ def select_instructions(body: kernel.Body, dialect: Dialect) -> kernel.Body:
             return fused
         if dialect.instruction(expr):
             return expr
-        return select(_expanded(expr))
+        expand = of_floats.get(expr.op, _expanded) if expr.dtype.is_float else _expanded
+        return select(expand(expr))
 
     select = Rewriter(rule)
     body = kernel.map_exprs(body, select)
