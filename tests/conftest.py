@@ -122,7 +122,8 @@ def matrix_target(request: pytest.FixtureRequest) -> str:
 @pytest.fixture
 def exact_convolutions():
     """Not through `allow_tf32`, which PyTorch's test library forbids once it is imported."""
-    convolutions = pytest.importorskip("torch").backends.cudnn.conv
-    before, convolutions.fp32_precision = convolutions.fp32_precision, "ieee"
+    cudnn = pytest.importorskip("torch").backends.cudnn
+    before = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    cudnn.conv.fp32_precision = cudnn.rnn.fp32_precision = "ieee"
     yield
-    convolutions.fp32_precision = before
+    cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = before

@@ -123,10 +123,11 @@ def test_spectral_norm_leaves_an_alias_that_nothing_reads(device):
 
 @thorough
 @pytest.mark.filterwarnings("error:the forward pass")
-def test_a_recurrent_layer(device):
+@pytest.mark.parametrize("layer", [nn.GRU, nn.LSTM])
+def test_a_recurrent_layer(layer, device):
     torch.manual_seed(0)
     x, y = batch(device, 2, (16, 4))[0], batch(device)[1]
-    twins = Twins(nn.GRU(4, 9).to(device), sgd, (x, y), lambda out, y: F.cross_entropy(out[0][-1], y))
+    twins = Twins(layer(4, 9).to(device), sgd, (x, y), lambda out, y: F.cross_entropy(out[0][-1], y))
     twins.train(x, y, steps=2)
 
 

@@ -23,7 +23,7 @@ from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.translation import CHANGING
 from ricci.pytorch.training.effects import no_lost_effects
 from ricci.pytorch.training.inventory import Inventory
-from ricci.pytorch.training.lstm_states import EagerLstmStates
+from ricci.pytorch.training.recurrent import traceable_recurrences
 from ricci.pytorch.training.watch import Spec
 
 ON_DATA = (
@@ -98,7 +98,7 @@ def tracing(specs: Sequence[Spec]) -> Iterator[list[Tensor]]:
         stack.enter_context(torch._dynamo.config.patch(error_on_nested_fx_trace=False))  # compiled parts
         stack.enter_context(enable_python_dispatcher())
         stack.enter_context(FunctionalTensorMode())
-        stack.enter_context(EagerLstmStates())
+        stack.enter_context(traceable_recurrences())
         stack.callback(torch.clear_autocast_cache)
         yield examples
 
