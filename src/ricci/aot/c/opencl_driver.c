@@ -8,12 +8,14 @@ enum {
   CL_DEVICE_TYPE_CPU_OR_ACCELERATOR = 1 << 1 | 1 << 3,
   CL_DEVICE_MAX_WORK_GROUP_SIZE = 0x1004,
   CL_DEVICE_ADDRESS_BITS = 0x100D,
+  CL_DEVICE_MAX_MEM_ALLOC_SIZE = 0x1010,
   CL_DEVICE_MEM_BASE_ADDR_ALIGN = 0x1019,
   CL_DEVICE_SINGLE_FP_CONFIG = 0x101B,
   CL_DEVICE_LOCAL_MEM_SIZE = 0x1023,
   CL_DEVICE_EXTENSIONS = 0x1030,
   CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7,
   CL_MEM_READ_WRITE = 1,
+  CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED = 1 << 1,
   CL_PROGRAM_BUILD_LOG = 0x1183,
   CL_KERNEL_WORK_GROUP_SIZE = 0x11B0,
   CL_BUFFER_CREATE_TYPE_REGION = 0x1220,
@@ -44,6 +46,7 @@ enum {
     unsigned, void*, void*)                                                                           \
   X(int, clEnqueueReadBuffer, void*, void*, unsigned, size_t, size_t, void*, unsigned, void*, void*)  \
   X(int, clEnqueueWriteBuffer, void*, void*, unsigned, size_t, size_t, void*, unsigned, void*, void*) \
+  X(int, clEnqueueMigrateMemObjects, void*, unsigned, void* const*, uint64_t, unsigned, void*, void*) \
   X(int, clFlush, void*)                                                                              \
   X(int, clFinish, void*)
 

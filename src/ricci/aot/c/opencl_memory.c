@@ -45,8 +45,14 @@ static int opencl_allocate(Device* device, uint64_t bytes, void** memory, ricci_
   }
   Buffer* buffer = &gpu->buffers[number];
   *buffer = (Buffer){NULL, bytes};
-  if (!(bytes >> OFFSET_BITS))
+  /* NVIDIA's driver would grant any size, and fail at the first use. */
+  if (!(bytes >> OFFSET_BITS) && bytes <= cl_device_number(gpu->handle, CL_DEVICE_MAX_MEM_ALLOC_SIZE))
     buffer->handle = cl.clCreateBuffer(gpu->context, CL_MEM_READ_WRITE, bytes ? bytes : 1, NULL, &result);
+  /* Until a buffer has been on the device, that driver copies each of its parts there and back. */
+  if (!result)
+    result = cl.clEnqueueMigrateMemObjects(gpu->queue, 1, &buffer->handle,
+                                           CL_MIGRATE_MEM_OBJECT_CONTENT_UNDEFINED, 0, NULL, NULL);
+  if (result && buffer->handle) cl.clReleaseMemObject(buffer->handle), buffer->handle = NULL;
   snprintf(doing, sizeof doing, "allocating %" PRIu64 " bytes", bytes);
   TRY(cl_checked(result, doing, error));
   *memory = (void*)(first_address(gpu) + (number << OFFSET_BITS));

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -59,6 +60,8 @@ class OpenCLDevice(Accelerator):
                 "the opencl target needs pyopencl. Install Ricci's `opencl` extra: pip install '.[opencl]'."
             ) from None
         self.cl: Any = pyopencl
+        # NVIDIA's compiler has a remark for every kernel, even with `-w`.
+        warnings.filterwarnings("ignore", "Non-empty compiler output", pyopencl.CompilerWarning, append=True)
         self.device = device = _choose_device(pyopencl)
         limits = device.max_compute_units, device.max_work_group_size, device.local_mem_size
         target = target_for(*limits, "cl_khr_fp64" in device.extensions)
@@ -66,7 +69,8 @@ class OpenCLDevice(Accelerator):
         self.flush_bytes = min(256 << 20, device.max_mem_alloc_size) * bool(
             device.type & pyopencl.device_type.GPU
         )
-        self._lock = threading.Lock()  # a kernel object holds its arguments
+        # A kernel object holds its arguments, and NVIDIA's driver can crash if threads share a queue.
+        self._lock = threading.RLock()
 
     @property
     def description(self) -> str:
@@ -82,7 +86,8 @@ class OpenCLDevice(Accelerator):
     @contextmanager
     def _reporting(self, doing: str) -> Iterator[None]:
         try:
-            yield
+            with self._lock:
+                yield
         except self.cl.Error as error:
             kind = AllocationError if isinstance(error, self.cl.MemoryError) else TargetError
             raise kind(f"OpenCL failed while {doing}: {str(error)[:2000]}") from None
@@ -93,7 +98,7 @@ class OpenCLDevice(Accelerator):
             raise LimitError(f"this kernel needs {lacking[0]}, which {self.description} lacks")
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
-        with self._lock, self._reporting("building a kernel"):
+        with self._reporting("building a kernel"):
             context, fresh = self._queue.context, []
 
             def build() -> bytes:
@@ -113,7 +118,7 @@ class OpenCLDevice(Accelerator):
 
         def launch(arguments: Sequence[Any], queue: Any) -> None:
             numbers = [np.array(n, t.numpy)[()] for n, t in zip(arguments[entry.buffers :], entry.numbers)]
-            with self._lock, self._reporting("launching a kernel"):
+            with self._reporting("launching a kernel"):
                 for index, argument in enumerate([*arguments[: entry.buffers], *numbers]):
                     kernel.set_arg(index, argument)
                 self.cl.enqueue_nd_range_kernel(
@@ -127,15 +132,20 @@ class OpenCLDevice(Accelerator):
             raise LimitError(
                 f"a buffer of {size:,} bytes is past the limit of {self.description}, {most:,} bytes"
             )
-        with self._lock, self._reporting(f"allocating {size:,} bytes"):
-            return self.cl.Buffer(self._queue.context, self.cl.mem_flags.READ_WRITE, max(1, size))
+        with self._reporting(f"allocating {size:,} bytes"):
+            cl, queue = self.cl, self._queue
+            memory = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(1, size))
+            # Until a buffer has been on the device, NVIDIA's driver copies each of its parts there and back.
+            cl.enqueue_migrate_mem_objects(queue, [memory], cl.mem_migration_flags.CONTENT_UNDEFINED)
+            return memory
 
     def part(self, memory: Handle, offset: int, size: int) -> Handle:
         with self._reporting("dividing the arena"):
             return memory.get_sub_region(offset, size) if size else memory
 
     def free(self, memory: Handle) -> None:
-        memory.release()
+        with self._reporting("freeing a buffer"):
+            memory.release()
 
     def upload(self, memory: Handle, array: NDArray[Any]) -> None:
         with self._reporting("copying to the device"):
