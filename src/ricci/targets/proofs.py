@@ -14,8 +14,8 @@ class Proof(NamedTuple):
 PROOFS = {
     "cpu": Proof("on hardware", "x86-64; aarch64 only under QEMU"),
     "cuda": Proof("on hardware", "an H100; code for other GPUs has run there, or is compiled only"),
-    "opencl": Proof("on a software driver", "PoCL, and Oclgrind for races and bounds; on no GPU"),
-    "vulkan": Proof("on a software driver", "lavapipe; on no GPU"),
+    "opencl": Proof("on hardware", "an H100; also PoCL, and Oclgrind for races and bounds"),
+    "vulkan": Proof("on hardware", "an H100; also lavapipe"),
     "directx": Proof(
         "on a software driver",
         "its WGSL, and its HLSL through glslang, on lavapipe; never on Windows or by Microsoft's compilers",
