@@ -102,6 +102,7 @@ def _tracing_state() -> list[Any]:
     ]
 
 
+@cache
 def _own_files() -> list[Path]:
     return sorted(Path(__file__).parents[2].rglob("*.py"))
 
