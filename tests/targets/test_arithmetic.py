@@ -1,5 +1,7 @@
 """Operations that C leaves undefined, or defines otherwise, at the edges of each type."""
 
+import itertools
+import operator
 import re
 from typing import Any
 
@@ -59,3 +61,17 @@ def test_an_int64_scalar_compares_with_the_largest_constants(target: str) -> Non
     op = ricci.op(text, ["x=int32[1]", "n=int64"], target=target)
     for n in (-most - 1, -most, -(2**40), 0, 2**40, most):
         assert op(np.zeros(1, np.int32), n)[0] == (n < most) + 2 * (n > -most)
+
+
+def test_int64_scalars_compare_with_each_other_at_the_ends_of_their_range(target: str) -> None:
+    relations = {"<": operator.lt, "<=": operator.le, "==": operator.eq, "!=": operator.ne, ">=": operator.ge}
+    text = "y[N] = x[N]" + "".join(f" + ({2**i} if s {r} t else 0)" for i, r in enumerate(relations))
+    op = ricci.op(text, ["x=int32[1]", "s=int64", "t=int64"], target=target)
+    for s, t in itertools.product((-(2**63), 1 - 2**63, 0, 2**63 - 2, 2**63 - 1), repeat=2):
+        expected = sum(holds(s, t) << i for i, holds in enumerate(relations.values()))
+        assert op(np.zeros(1, np.int32), s, t)[0] == expected
+
+
+def test_a_constant_divisor_may_have_no_reciprocal(target: str) -> None:
+    quotient = ricci.op("y[N] = x[N] / 1e-39", target=target)(np.float32([1e-30]))[0]
+    assert quotient == pytest.approx(1e9, rel=1e-5) or quotient == np.inf  # if subnormals are flushed

@@ -157,12 +157,13 @@ def negative(expr: Expr) -> Expr:
     return node(Prim.NEGATIVE, BOOL, (expr,))
 
 
-def sides(expr: Expr) -> tuple[Expr, Expr]:
-    """`expr < 0` as `positive terms < negative terms`, which cannot overflow where a term is a full int64."""
+def comparison(expr: Expr) -> tuple[Prim, Expr, Expr]:
+    """`expr < 0` as one of its positive terms with its negative ones, each of which may be a full int64."""
     terms, offset = parts(expr)
     left = polynomial({m: f for m, f in terms.items() if f > 0})
     right = polynomial({m: -f for m, f in terms.items() if f < 0})
-    return (left + offset, right) if reach(left) < reach(right) else (left, right - offset)
+    sides = (left + offset, right) if reach(left) < reach(right) else (left, right - offset)
+    return (Prim.LE, left, right) if offset == -1 and max(map(reach, sides)) >= 2**63 else (Prim.LT, *sides)
 
 
 def reach(expr: Expr) -> int:

@@ -54,7 +54,8 @@ def evaluate(roots: Sequence[Expr], bindings: Bindings) -> list[Array]:
             elif expr.op is Prim.CHECK:
                 values[expr] = args[0]
             elif _may_overflow(expr):
-                values[expr] = np.less(*(_total(side, values) for side in index.sides(expr.args[0])))
+                op, *sides = index.comparison(expr.args[0])
+                values[expr] = meaning.compute(op, expr.dtype, None, [_total(side, values) for side in sides])
             elif args:
                 values[expr] = meaning.compute(expr.op, expr.dtype, expr.attr, args)
             else:

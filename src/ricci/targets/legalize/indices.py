@@ -83,6 +83,6 @@ class _Typing:
         return total + offset if offset > 0 else total - -offset
 
     def _negative(self, value: Expr) -> Expr:
-        left, right = index.sides(value)
+        op, left, right = index.comparison(value)
         dtype = self._type(value.lanes, max(index.reach(left), index.reach(right)))
-        return ops.cast(self(left), dtype) < ops.cast(self(right), dtype)
+        return ops.apply(op, ops.cast(self(left), dtype), ops.cast(self(right), dtype))
