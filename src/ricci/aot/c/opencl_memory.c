@@ -35,7 +35,6 @@ static int opencl_allocate(Device* device, uint64_t bytes, void** memory, ricci_
   OpenCl* gpu = device->state;
   char doing[48];
   uint64_t number = 0;
-  int result = CL_INVALID_BUFFER_SIZE;
   *memory = NULL;
   while (number < gpu->buffer_count && gpu->buffers[number].handle) ++number;
   if (number == gpu->buffer_count) {
@@ -45,6 +44,7 @@ static int opencl_allocate(Device* device, uint64_t bytes, void** memory, ricci_
   }
   Buffer* buffer = &gpu->buffers[number];
   *buffer = (Buffer){NULL, bytes};
+  int result = CL_INVALID_BUFFER_SIZE;
   /* NVIDIA's driver would grant any size, and fail at the first use. */
   if (!(bytes >> OFFSET_BITS) && bytes <= cl_device_number(gpu->handle, CL_DEVICE_MAX_MEM_ALLOC_SIZE))
     buffer->handle = cl.clCreateBuffer(gpu->context, CL_MEM_READ_WRITE, bytes ? bytes : 1, NULL, &result);

@@ -1,5 +1,6 @@
 """Lets PyTorch's recurrent layers be traced."""
 
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -9,12 +10,13 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 _LSTMS = torch.lstm, torch.ops.aten.lstm.input  # from a module, and from an exported program
+_patching = threading.RLock()  # patches must be undone in order
 
 
 @contextmanager
 def traceable_recurrences() -> Iterator[None]:
     """On CUDA a layer would move its weights into one buffer for cuDNN, which needs their addresses."""
-    with patch.object(torch.nn.RNNBase, "flatten_parameters", lambda layer: None), _EagerLstmStates():
+    with _patching, patch.object(torch.nn.RNNBase, "flatten_parameters", lambda _: None), _EagerLstmStates():
         yield
 
 

@@ -20,6 +20,7 @@ _NATIVE = {
     **dict.fromkeys((Prim.MIN, Prim.QUICK_MIN), Prim.NUMBER_MIN),
 }
 _INFINITY, _SIGN = 0x7F800000, 0x80000000
+_LEAST_NORMAL = 2.0**-126
 
 
 def _bits(value: Expr) -> Expr:
@@ -31,27 +32,27 @@ def _hidden(value: Expr, way: Prim = Prim.BIT_XOR) -> Expr:
 
 
 def _is_nan(value: Expr) -> Expr:
-    return _bits(value) & _SIGN - 1 > _INFINITY
+    return (_bits(value) & (_SIGN - 1)) > _INFINITY
 
 
-def _is_extreme(value: Expr) -> bool:
-    if value.op is not Prim.WHERE:
-        return False
-    condition, witness, number = value.args
-    return number.op in _NATIVE.values() and condition is _is_nan(witness)
+def _parted(value: Expr) -> tuple[Expr, Expr]:
+    """A witness, which is NaN just if the value is, and a number that equals the value otherwise."""
+    if value.op is Prim.WHERE:
+        condition, witness, number = value.args
+        if number.op in _NATIVE.values() and condition is _is_nan(witness):
+            return witness, number
+    return value, value
 
 
-def _witness(operands: tuple[Expr, ...]) -> Expr:
-    """A number that is NaN just if one of the two is."""
-    unknown = [x for x in dict.fromkeys(operands) if not x.is_const or math.isnan(x.attr)]
-    first, *second = (x.args[1] if _is_extreme(x) else x for x in unknown or operands)
-    return abs(first) + abs(*second) if second else first
+def _witness(a: Expr, b: Expr) -> Expr:
+    """Of either. Magnitudes are added, since opposite infinities would make a NaN."""
+    unknown = [_parted(x)[0] for x in dict.fromkeys((a, b)) if not x.is_const or math.isnan(x.attr)] or [a]
+    return unknown[0] if len(unknown) == 1 else abs(unknown[0]) + abs(unknown[1])
 
 
 def _extreme(expr: Expr) -> Expr:
     """A tree of these is tested once, at its root."""
-    numbers = tuple(x.args[2] if _is_extreme(x) else x for x in expr.args)
-    witness = _witness(expr.args)
+    witness, numbers = _witness(*expr.args), tuple(_parted(x)[1] for x in expr.args)
     return ops.where(_is_nan(witness), witness, node(_NATIVE[expr.op], FLOAT32, numbers))
 
 
@@ -60,7 +61,7 @@ EXTREMES = dict.fromkeys(_NATIVE, _extreme)
 
 def _comparison(expr: Expr) -> Expr:
     """NVIDIA's driver turns a plain one, with the choice that it makes, into a `min` that drops a NaN."""
-    (a, b), is_unordered = expr.args, _is_nan(_witness(expr.args))
+    (a, b), is_unordered = expr.args, _is_nan(_witness(*expr.args))
     if expr.op is Prim.NE:
         return is_unordered if a is b else is_unordered | ~node(Prim.EQ, BOOL, expr.args)
     return expr & ~is_unordered
@@ -70,17 +71,22 @@ def _fma(*operands: Expr) -> Expr:
     return node(Prim.FMA, FLOAT32, operands)
 
 
+def _fma_is_fused() -> Expr:
+    """The square has one digit more than a float holds."""
+    root, rounded_square = (ops.const(number, FLOAT32) for number in (1 + 2.0**-12, -1 - 2.0**-11))
+    return _bits(_fma(_hidden(root), _hidden(root, Prim.ADD), _hidden(rounded_square))) > 0
+
+
 def _refined(quotient: Expr) -> Expr:
     """One step of Newton's makes `x / x` 1. It would spoil a right quotient where `fma` rounds twice."""
     a, b = quotient.args
-    if b.is_const and abs(math.frexp(b.attr)[0]) == 0.5:
+    if b.is_const and (abs(math.frexp(b.attr)[0]) == 0.5 or abs(b.attr) < _LEAST_NORMAL):
         return quotient
-    one, probe = (ops.const(number, FLOAT32) for number in (1, 1 + 2.0**-12))
-    lost = _fma(_hidden(probe), _hidden(probe, Prim.ADD), _hidden(ops.const(-1 - 2.0**-11, FLOAT32)))
-    bound = ops.where(_bits(lost) > 0, ops.const(2 * _INFINITY - 1, UINT32), 0)
     rest = _fma(quotient, ops.bitcast(_bits(b) ^ (HIDDEN_ZERO | _SIGN), FLOAT32), a)
-    better = _fma(rest, node(Prim.DIV, FLOAT32, (one, b)), quotient)
-    return ops.where((_bits(better) << 1) - 1 < bound, better, quotient)  # if it is finite, and not zero
+    better = _fma(rest, node(Prim.DIV, FLOAT32, (ops.const(1, FLOAT32), b)), quotient)
+    # Only a finite number other than zero is below the bound: the shift drops the sign, and zero wraps round.
+    bound = ops.where(_fma_is_fused(), ops.const((_INFINITY << 1) - 1, UINT32), 0)
+    return ops.where((_bits(better) << 1) - 1 < bound, better, quotient)
 
 
 def with_strict_floats(body: kernel.Body) -> kernel.Body:
