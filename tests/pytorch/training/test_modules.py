@@ -79,6 +79,14 @@ def test_replaced_and_frozen_parameters(device):
     twins.train(x, y)
 
 
+def test_parameters_that_lie_at_odd_places_in_one_buffer(device):
+    model, (x, y) = mlp(device), batch(device)
+    flat = torch.cat([x.new_zeros(1), nn.utils.parameters_to_vector(model.parameters()).detach()])
+    nn.utils.vector_to_parameters(flat[1:], model.parameters())
+    Twins(model, sgd, (x, y)).train(x, y, steps=3)
+    assert torch.equal(flat[1:], nn.utils.parameters_to_vector(model.parameters()))
+
+
 class _Tied(nn.Module):
     def __init__(self):
         super().__init__()

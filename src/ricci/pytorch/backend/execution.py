@@ -273,9 +273,11 @@ def _launching(
         """Dynamo does not guard where a tensor starts."""
         originals = {i: slots[inputs[i]] for i in aligned if _address(slots[inputs[i]]) % ALIGNMENT}
         for i, tensor in originals.items():
-            slots[inputs[i]] = _copy(tensor, tensor.stride())
+            slots[inputs[i]] = _copy(tensor.detach(), tensor.stride())
         launch(slots)
         for i, tensor in originals.items():
-            slots[inputs[i]] = tensor.copy_(slots[inputs[i]]) if i in executable.written else tensor
+            if i in executable.written:
+                tensor.detach().copy_(slots[inputs[i]])  # it may be a parameter
+            slots[inputs[i]] = tensor
 
     return launch
