@@ -64,6 +64,14 @@ class VectorContraction(Schedule[PackingParameters]):
         self.temporaries = min(5, 1 + constants + unrolling + 2 * (self.states - len(form.folds)))
         load = form.right.main_load
         self.right_is_dense = load is None or load.is_dense(form.right.axes[-1])
+        # A strip keeps the order that its operand has in memory, so that packing it needs no gather.
+        load = form.left.main_load
+        self.left_is_dense = bool(
+            load
+            and len(form.left.axes) == 1
+            and load.is_dense(*form.left.axes)
+            and not load.is_dense(form.depth.axes[-1])
+        )
 
     def _micros(self) -> list[tuple[int, int]]:
         """The tiles that fit the registers."""
@@ -88,6 +96,12 @@ class VectorContraction(Schedule[PackingParameters]):
         )
         return ceil_ratio(strips, parameters.m_parts), ceil_ratio(panels, parameters.n_parts)
 
+    def _state_bytes(self, parameters: PackingParameters) -> int:
+        """Of a task's partial results."""
+        return math.prod(
+            (*self.tile_counts(parameters), *parameters.micro, self.lanes, self.form.state_bytes)
+        )
+
     def estimate(self, parameters: PackingParameters) -> float:
         """Cycles on the busiest core."""
         (rows, vectors), depth, form, device = parameters.micro, parameters.depth, self.form, self.device
@@ -101,14 +115,16 @@ class VectorContraction(Schedule[PackingParameters]):
         tasks = self.batch * m_blocks * (1 if form.right_folds else n_blocks) * parameters.shares
         k_blocks = ceil_ratio(ceil_ratio(self.length, depth), along_k)
         held = rows * vectors * self.states
-        step = max(4, held / 2) + 0.06 * (rows * left + 2 * vectors * right)
+        loads = rows * left + vectors * right
+        step = max(4, held / 2, 0.6 * loads) + 0.06 * (rows * left + 2 * vectors * right)
         step *= 1.2 if depth * width * 4 * right > 0.6 * device.l2_bytes else 1
         step *= 1.1 if rows * (depth * 4 * left + width * form.state_bytes) > device.l1_bytes else 1
-        spills = k_blocks > 1 and height * width * form.state_bytes > device.l2_bytes
+        spills = k_blocks > 1 and self._state_bytes(parameters) > device.l2_bytes
         multiplying = strips * panels * (depth * step + 20 + held * (3 if spills else 1))
         # Packing is slow where it jumps from one short run of memory to the next.
+        left_run = 2 * rows if self.left_is_dense else depth  # the next strip finds half of a line in L1
         right_run = width if self.right_is_dense else depth
-        packed = height * left * (1 + 64 / depth) + width * right * (1 + 256 / right_run)
+        packed = height * left * (1 + 64 / left_run) + width * right * (1 + 256 / right_run)
         block = k_blocks * (multiplying + packed * depth * (0.3 if parameters.prefetch else 0.33))
         blocks = ceil_ratio(n_blocks, along_n) if form.right_folds else 1
         waves = ceil_ratio(tasks, device.cores)
@@ -126,23 +142,41 @@ class VectorContraction(Schedule[PackingParameters]):
         factors = [factor for factor in range(1, cores + 1) if cores % factor == 0]
         return sorted({ceil_ratio(least, factor) * factor for factor in factors} | {least + 1})
 
-    def default(self) -> PackingParameters:
+    def _blocks(self) -> list[tuple[int, int]]:
+        """Depths of a packed block, each with the most columns that then fit in L2."""
         form, device = self.form, self.device
-        # With few rows, packing is the main cost, and it is fastest along long rows of the right operand.
-        depth = self._depth(32 if form.left.length <= 32 and self.right_is_dense else device.l1_bytes // 128)
-        widest = min(2048, device.l2_bytes // 2 // (4 * depth * max(1, len(form.right.parts))))
+        elements = device.l2_bytes // (4 * max(1, len(form.right.parts)))
         if self.has_runs:  # each block ends in a search, which costs more than a block that overflows L2
             depth = self._depth(device.l1_bytes // 32)
-            widest = min(256, 2 * device.l2_bytes // (4 * depth * max(1, len(form.right.parts))))
+            return [(depth, min(256, 2 * elements // depth))]
+        # With few rows, packing is the main cost, and it is fastest along long rows of the right operand.
+        is_thin = form.left.length <= 32 and self.right_is_dense
+        depths = [self._depth(32 if is_thin else device.l1_bytes // 128)]
+        # A block half as deep can be twice as wide, so that the left operand is packed half as often.
+        if not is_thin and 2 * depths[0] * form.right.length > elements:
+            depths.append(self._depth(device.l1_bytes // 256))
+        return [(depth, min(2048, elements // 2 // depth)) for depth in depths]
+
+    def default(self) -> PackingParameters:
+        form, device = self.form, self.device
         m_parts = self._part_counts(form.left.length, _MOST_TASK_ROWS)
-        n_parts = self._part_counts(form.right.length, widest)
+        blocks = [
+            (n, depth)
+            for depth, widest in self._blocks()
+            for n in self._part_counts(form.right.length, widest)
+        ]
         rescan = 8 if self.has_runs else 1
         # A multiply-add needs a copy of its addend, which cores with wide vectors make for nothing.
         fused = self.selects_sums and device.vector_bytes >= 32
-        options = product(
-            {1, device.cores}, self._micros(), m_parts, n_parts, [depth], [True], [rescan], [fused]
+        options = product({1, device.cores}, self._micros(), m_parts, blocks)
+        mixes = (
+            PackingParameters(shares, micro, m, *block, True, rescan, fused)
+            for shares, micro, m, block in options
         )
-        return min((PackingParameters(*option) for option in options), key=self.estimate)
+        # A shallow block goes through the partial results twice as often, so those must stay in L2.
+        deepest = max(depth for _, depth in blocks)
+        fitting = (p for p in mixes if p.depth == deepest or self._state_bytes(p) <= device.l2_bytes)
+        return min(fitting, key=self.estimate)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         m, n = self.form.left.length, self.form.right.length
@@ -212,14 +246,7 @@ class _Packed:
 
         width = self.vectors * lanes
         self.strip_pitch = ceil_ratio(self.depth, lanes) * lanes
-        # A strip keeps the order that its operand has in memory, so that packing it needs no gather.
-        load = form.left.main_load
-        self.left_is_dense = bool(
-            load
-            and len(form.left.axes) == 1
-            and load.is_dense(*form.left.axes)
-            and not load.is_dense(form.depth.axes[-1])
-        )
+        self.left_is_dense = schedule.left_is_dense
         self.panel_pitch = (self.depth + 1) * width  # one more, so that panels start in different cache sets
         strip_size = self.rows * self.strip_pitch + lanes * self.left_is_dense
         self.left = [b.shared("left", o.dtype, strip_size) for o in form.left.operands]
