@@ -48,7 +48,7 @@ $(VENV)/.has-ricci: pyproject.toml | $(BIN)/pip
 
 # One command each, so that pip finds CUDA packages that suit both Ricci and PyTorch.
 $(VENV)/.has-dev: pyproject.toml | $(BIN)/pip
-	$(INSTALL) '$(TORCH)' -e '.[cuda,opencl,vulkan,exact,dev]'
+	$(INSTALL) '$(TORCH)' -e '.[cuda,cutlass,opencl,vulkan,exact,dev]'
 	@touch $@
 
 $(VENV)/.has-benchmark: pyproject.toml | $(BIN)/pip

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 from ricci.errors import Error
 
 __all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "package", "profile"]
-__all__ += ["synchronize", "train", "tropical"]
+__all__ += ["cutlass", "synchronize", "train", "tropical"]
 __version__ = "0.1.0"
 
 # Each loads on first use, so that a process which only runs a package never imports the compiler.
@@ -26,7 +26,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from ricci import train, tropical
+    from ricci import cutlass, train, tropical
     from ricci.aot.loading import load
     from ricci.library.einsum import einsum
     from ricci.packages import package

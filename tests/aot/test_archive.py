@@ -176,7 +176,7 @@ def test_a_folder_gets_its_own_files_again_but_keeps_the_users(tmp_path):
     for _ in range(2):
         destinations.write_folder(tmp_path / "ours", members())
     (mine := tmp_path / "weights.safetensors").write_text("mine")
-    with pytest.raises(StorageError, match="is not from a package"):
+    with pytest.raises(StorageError, match="was not written by Ricci"):
         destinations.write_folder(tmp_path, members())
     assert mine.read_text() == "mine" and sorted(os.listdir(tmp_path)) == ["ours", "weights.safetensors"]
 
@@ -200,7 +200,7 @@ def test_an_earlier_packages_files_go_unless_the_user_changed_them(tmp_path):
     assert sorted(os.listdir(tmp_path)) == ["b.c", "edited.c", archive.MANIFEST, "weights"]
     destinations.write_folder(tmp_path, project("old/a.c", "weights"))
     (tmp_path / "weights").write_text("trained")
-    with pytest.raises(StorageError, match="weights` is not from a package, or was changed"):
+    with pytest.raises(StorageError, match="weights` was not written by Ricci, or was changed"):
         destinations.write_folder(tmp_path, project("weights"))
     assert (tmp_path / "weights").read_text() == "trained" and (tmp_path / "old" / "a.c").exists()
 

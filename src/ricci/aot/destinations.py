@@ -30,15 +30,16 @@ def check_file(path: Path) -> None:
         partial.unlink()
 
 
-def write_folder(folder: Path, members: Mapping[str, Member]) -> None:
-    """No file takes its place until all are written. Only Ricci's own files are replaced or removed."""
+def write_folder(folder: Path, members: Mapping[str, Member]) -> list[str]:
+    """Returns those that differed. None takes its place until all are written, and only Ricci's own go."""
     earlier = _earlier_files(folder)
-    for name, member in members.items():
+    changed = {name: member for name, member in members.items() if not _holds(folder / name, member)}
+    for name, member in changed.items():
         path = folder / name
         if name not in earlier and os.path.lexists(path) and _content(path) != member.content:
-            raise StorageError(f"`{path}` is not from a package, or was changed. Choose another folder.")
+            raise StorageError(f"`{path}` was not written by Ricci, or was changed. Choose another folder.")
     with ExitStack() as partials:
-        for name, member in members.items():
+        for name, member in changed.items():
             with _writing(folder / name):
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
             # Each is closed at once, since a model may have more kernels than a process may open files.
@@ -48,6 +49,11 @@ def write_folder(folder: Path, members: Mapping[str, Member]) -> None:
         with suppress(OSError):
             (folder / name).unlink()
             os.removedirs((folder / name).parent)
+    return list(changed)
+
+
+def _holds(path: Path, member: Member) -> bool:
+    return _content(path) == member.content and (not member.is_program or os.access(path, os.X_OK))
 
 
 def _earlier_files(folder: Path) -> set[str]:

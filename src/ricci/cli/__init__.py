@@ -6,7 +6,20 @@ from typing import Annotated
 import typer
 
 import ricci
-from ricci.cli import bench, cache, doctor, explain, inspect, package, plan, run, source, terminal, tune
+from ricci.cli import (
+    bench,
+    cache,
+    cutlass,
+    doctor,
+    explain,
+    inspect,
+    package,
+    plan,
+    run,
+    source,
+    terminal,
+    tune,
+)
 
 # Help is plain text, since Rich's markup would take `[N]` for a tag.
 app = typer.Typer(
@@ -25,6 +38,7 @@ app.command()(plan.plan)
 app.command()(package.package)
 app.command()(inspect.inspect)
 app.command()(doctor.doctor)
+app.add_typer(cutlass.app, name="cutlass")
 app.add_typer(cache.app, name="cache")
 
 

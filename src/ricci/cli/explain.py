@@ -10,10 +10,11 @@ def explain(
     constants: options.Constants = None,
     outputs: options.Outputs = None,
     target: options.Target = None,
+    cutlass: options.Cutlass = None,
     as_json: options.Json = False,
 ) -> None:
     """Print the kernels, their schedules, times and any fast path missed."""
-    job = Job(program, inputs, constants, outputs, target)
+    job = Job(program, inputs, constants, outputs, target, cutlass)
     report = job.op().explain(*job.placeholders())
     if as_json:
         terminal.show_json(report.as_dict())

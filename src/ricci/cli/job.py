@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 import ricci
+from ricci.aot.paths import path_from
 from ricci.cli.inputs import parse_constants, parse_inputs
 from ricci.cli.options import default_target
 from ricci.cli.program_file import read_program
+from ricci.cutlass.candidates import offer
 from ricci.errors import ArgumentError, LimitError, NotationError
 from ricci.ir.interpreter import Bindings
 from ricci.ir.tensor import Program
@@ -32,7 +34,10 @@ class Job:
         constants: list[str] | None,
         outputs: list[str] | None,
         target: str | None,
+        cutlass: list[str] | None = None,
     ) -> None:
+        for folder in cutlass or ():
+            offer(path_from("--cutlass", folder))
         self.target = target or default_target()
         self._text = read_program(program)
         self._constants = parse_constants(constants or ())

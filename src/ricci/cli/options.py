@@ -34,6 +34,10 @@ Target = Annotated[
         "Default: RICCI_TARGET, else cpu.",
     ),
 ]
+Cutlass = Annotated[
+    list[str] | None,
+    typer.Option("--cutlass", metavar="DIR", help="A built set of CUTLASS kernels, as further candidates."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object.")]
 
 

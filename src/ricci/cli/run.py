@@ -48,12 +48,13 @@ def run(
     repeats: Annotated[
         int | None, typer.Option(min=1, help="Calls to time. Default: as many as fit in 0.25 s.")
     ] = None,
+    cutlass: options.Cutlass = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a program, and print its time, GB/s and GFLOP/s."""
     if tolerance is not None and not math.isfinite(tolerance):
         raise typer.BadParameter("it must be a finite number.", param_hint="--tolerance")
-    job = Job(program, inputs, constants, outputs, target)
+    job = Job(program, inputs, constants, outputs, target, cutlass)
     paths = _paths(files or [], job.outputs)
     for declared in job.to_generate:
         job.shape(declared)  # a size with no value is an error here, where data must be made

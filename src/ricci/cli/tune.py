@@ -18,10 +18,11 @@ def tune(
     target: options.Target = None,
     trials: Annotated[int, typer.Option(min=1, help="Candidates to try, the default among them.")] = 32,
     seconds: Annotated[float | None, typer.Option(min=0, help="Begin no trial after this long.")] = None,
+    cutlass: options.Cutlass = None,
     as_json: options.Json = False,
 ) -> None:
     """Find faster parameters, and keep them for later runs. Ctrl-C keeps the best so far."""
-    outcome = Job(program, inputs, constants, outputs, target).tune(trials, seconds)
+    outcome = Job(program, inputs, constants, outputs, target, cutlass).tune(trials, seconds)
     if as_json:
         kept = ("schedule", "parameters", "seconds", "default_seconds")
         kernels = [{name: getattr(record, name) for name in kept} for record in outcome.records]

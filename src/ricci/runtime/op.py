@@ -132,7 +132,7 @@ class Op:
         if preview.target is None:
             outputs = list(map(show_signature, variant.program.outputs))
             return Report(self.name, targets.REFERENCE, inputs, outputs, [], 0)
-        return report(self.name, inputs, variant.executable(preview.target), preview.problem, preview.device)
+        return report(self.name, inputs, preview.executable(preview.target), preview.problem, preview.device)
 
     def tune(self, /, *args: Any, trials: int = 32, seconds: float | None = None, **by_name: Any) -> Self:
         """Searches for faster parameters, for these arguments or the declared inputs, and returns the op.

@@ -184,6 +184,8 @@ def _entry(launch: Launch, value: Callable[[Expr], int]) -> Entry:
 
 
 def _launcher(device: Device, entry: Entry, blocks: int) -> Launcher:
+    if entry.foreign:
+        return entry.foreign.launcher(device)
     start, count = device.launcher(entry, blocks), entry.buffers
     if not entry.host_numbers:
         return start

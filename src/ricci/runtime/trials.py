@@ -15,6 +15,7 @@ from ricci.targets.device import Target
 Samples = list[dict[int, float]]  # for each turn, the seconds at each site
 
 _FEWEST_TURNS, _MOST_TURNS = 3, 40
+_WINNING_TURNS = 0.75  # the share of turns in which a winner must beat the default, to be more than noise
 _HOPELESS = 1.5  # a candidate so much slower than the best is not timed again
 
 
@@ -30,7 +31,7 @@ def build(program: Program, target: Target, plan: Plan) -> Executable:
     return executable
 
 
-def open_bench(target: str, ordinal: int, problem: Problem, threads: int, default: Plan) -> float:
+def open_bench(target: str, ordinal: int, problem: Problem, threads: int, default: Plan | None) -> float:
     """The default's results become the expected ones. Returns the seconds that it takes."""
     device = targets.find_device(target, ordinal)
     _State.bench = bench = Workbench(device, problem, threads).__enter__()
@@ -59,6 +60,11 @@ def race(numbers: Sequence[int], seconds: float) -> dict[int, Samples]:
         if turn:
             running = [number for number in running if not number or _has_hope(number, samples)]
     return samples
+
+
+def wins(turns: Sequence[tuple[float, float]]) -> bool:
+    """Each turn has the candidate's time, and the default's."""
+    return sum(own < default for own, default in turns) >= _WINNING_TURNS * len(turns)
 
 
 def _has_hope(number: int, samples: Mapping[int, Samples]) -> bool:

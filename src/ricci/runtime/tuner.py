@@ -8,7 +8,6 @@ import math
 import queue
 import signal
 import statistics
-import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -18,10 +17,12 @@ from itertools import zip_longest
 from typing import Any
 
 from ricci.errors import Error, TargetError
-from ricci.runtime import trials
+from ricci.runtime import offers, trials
 from ricci.runtime.arrays import host_threads
 from ricci.runtime.executable import Executable
 from ricci.runtime.pipeline import Plan, schedules_of
+from ricci.runtime.progress import progress
+from ricci.runtime.rivalry import Rivalry
 from ricci.runtime.workbench import Problem
 from ricci.runtime.worker import Worker, WorkerLost
 from ricci.schedules.schedule import Parameters, Schedule
@@ -36,7 +37,6 @@ _OPEN_SECONDS = 24 * 3600.0  # the default may take as long as it likes
 _BATCH = 8
 _MOST_COMPILERS = 16
 _FINALISTS = 3
-_WINNING_TURNS = 0.75  # the share of turns in which a winner must beat the default, to be more than noise
 
 
 @dataclass
@@ -58,8 +58,7 @@ class _Trial:
         return statistics.median(own / default for own, default in self.samples[site])
 
     def wins(self, site: int) -> bool:
-        pairs = self.samples[site]
-        return sum(own < default for own, default in pairs) >= _WINNING_TURNS * len(pairs)
+        return trials.wins(self.samples[site])
 
 
 def tune(
@@ -69,8 +68,8 @@ def tune(
     start, tuner = time.monotonic(), _Tuner(problem, device, name, ordinal, seconds)
     with _one_interrupt() as ignore_interrupts:
         try:
-            with _progress(count) as show:
-                tuner.search(count, show)
+            with progress("tuning", count) as show:
+                tuner.search(count, lambda done, gain: show(done, f"{gain:.2f}x the default"))
             ignore_interrupts()
         except KeyboardInterrupt:
             tuner.outcome.interrupted = True
@@ -79,6 +78,8 @@ def tune(
         if winners := tuner.winners():
             store.save([r for s, record in winners for r in records.for_sizes(record, s, problem.sizes)])
     tuner.outcome.records = [record for _, record in winners]
+    if not tuner.outcome.interrupted:
+        tuner.meet_rivals(device)
     tuner.outcome.seconds = time.monotonic() - start
     return tuner.outcome
 
@@ -164,6 +165,19 @@ class _Tuner:
             show(self.outcome.trials, self._gain())
         opened.result()
         self._final()
+
+    def meet_rivals(self, device: Device) -> None:
+        """The program's own kernels are those that the records now give."""
+        try:
+            for contest in offers.contests(self.problem, device) if self._left() > 0 else ():
+                rivalry = Rivalry(contest, (*self.opening[:-1], None), lambda: self._left() > 0)
+                if record := rivalry.decide(self.target):
+                    store.save([record])
+                    self.outcome.records.append(record)
+                self.outcome.trials += rivalry.tried
+                self.outcome.failures += rivalry.failures
+        except KeyboardInterrupt:
+            self.outcome.interrupted = True
 
     def _fail(self, plan: Plan, stage: str, cause: object) -> None:
         first_line = str(cause).partition("\n")[0]
@@ -276,26 +290,3 @@ class _Tuner:
     def _gain(self) -> float:
         found = [record for _, record in self.winners()]
         return sum(r.default_seconds for r in found) / sum(r.seconds for r in found) if found else 1.0
-
-
-@contextlib.contextmanager
-def _progress(total: int) -> Iterator[Callable[[int, float], None]]:
-    """A bar on standard error, where a person may be watching it."""
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
-
-    columns = (
-        TextColumn("tuning"),
-        BarColumn(),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.description}"),
-    )
-    console = Console(file=sys.stderr)
-    unwatched = not (console.is_terminal or console.is_jupyter)
-    # Rich would send what other threads print to the bar's own stream.
-    with Progress(
-        *columns, console=console, disable=unwatched, refresh_per_second=2, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task("", total=total)
-        yield lambda done, gain: bar.update(task, completed=done, description=f"{gain:.2f}x the default")

@@ -3,15 +3,16 @@
 import threading
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ricci import targets
-from ricci.errors import ArgumentError
+from ricci.errors import ArgumentError, TargetError
 from ricci.ir.interpreter import value_of
 from ricci.ir.tensor import Program, Tensor
 from ricci.notation.script import Script
-from ricci.runtime import runner
+from ricci.runtime import offers, runner
 from ricci.runtime.arguments import Arguments, in_order, missing
 from ricci.runtime.arrays import HOST, Place, Resident, is_capturing
 from ricci.runtime.executable import Executable
@@ -62,6 +63,13 @@ class Preview:
 
     def device(self) -> Device:
         return targets.find_device(self.name, self.ordinal)
+
+    def executable(self, target: Target) -> Executable:
+        """That of a call, which may be a kernel on offer."""
+        with suppress(TargetError):  # a report needs no device
+            if offers.are_any() and (winner := offers.winner(self.problem, self.device())):
+                return winner
+        return self.variant.executable(target)
 
 
 class Variants:
@@ -168,7 +176,10 @@ class Variants:
         if device is None:
             return Prepared(runner.interpreted_call(program, sizes, positions, library, place), outputs)
         with self.lock:
-            bound = runner.Bound(variant.executable(device.target), device, sizes, positions)
+            executable = offers.winner(Problem(program, sizes, {}), device) or variant.executable(
+                device.target
+            )
+            bound = runner.Bound(executable, device, sizes, positions)
             if isinstance(device, Accelerator):
                 if staged:
                     return Prepared(runner.staged_call(bound, device, library, place), outputs)

@@ -65,6 +65,15 @@ class BoundView:
     box: tuple[int, int]
 
 
+class Foreign(Protocol):
+    """A routine of another library. It takes the inputs, the results and a workspace."""
+
+    @property
+    def workspace_bytes(self) -> int: ...
+
+    def launcher(self, device: "Device") -> Launcher: ...
+
+
 @dataclass(frozen=True)
 class Entry:
     """What a launcher must know about a kernel."""
@@ -79,6 +88,7 @@ class Entry:
     waits: bool = False  # as in `Kernel`
     views: tuple[BoundView, ...] = ()  # once the sizes are known
     host_numbers: HostNumbers | None = None  # if `numbers` are not those that a launch passes
+    foreign: Foreign | None = None  # what runs in place of the source
 
     @property
     def slots(self) -> str:
