@@ -36,6 +36,7 @@ inline int64_t offset(const ricci::Matrix& matrix, bool is_row, int row, int col
 template <int ab, int c, int d, bool row_a, bool row_b, bool row_d, int scaling, size_t workspace, Fault fault>
 struct HostKernel {
   static bool fits_device() { return fault != OTHER_DEVICE; }
+  static bool accepts(const ricci::Call& p) { return p.k != 56; }
   static size_t workspace_bytes(const ricci::Call&) { return workspace; }
 
   static bool run(const ricci::Call& p, void* scratch, void*) {
@@ -55,5 +56,5 @@ struct HostKernel {
     return true;
   }
 
-  static constexpr ricci::Kernel kernel{fits_device, workspace_bytes, run};
+  static constexpr ricci::Kernel kernel{fits_device, accepts, workspace_bytes, run};
 };

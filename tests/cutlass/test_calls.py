@@ -55,7 +55,9 @@ def test_an_instance_that_cannot_take_a_problem_is_never_chosen(built):
         kernels(wide[:, 1:17], b)
     with pytest.raises(TargetError, match="this device cannot run it"):
         kernels(wide[:, :16], b, kernel=kernels.names[0])
-    assert kernels(wide[:0, :16], b).shape == (0, 8)
+    with pytest.raises(ArgumentError, match="own checks"):
+        kernels(whole(4, 56), whole(56, 8, "column"))
+    assert (kernels(wide[:0, :16], b).shape, kernels(wide[:, :16], b[:, :0]).shape) == ((0, 8), (5, 0))
 
 
 def test_fast_accumulation_must_be_allowed(built):
@@ -75,6 +77,8 @@ def test_bad_arguments(built):
         "not M x K and K x N": {"b": a[:4]},
         "types differ": {"b": a.T.double()},
         "layouts differ": {"b": a},
+        "its alignment": {"b": a[:7].T},
+        "fit float32": {"alpha": 10**400},
         "K is 0": {"a": a[:, :0], "b": a.T[:0]},
         "requires a gradient": {"a": a.clone().requires_grad_()},
         "`out` and `a` share memory": {"out": a},
@@ -125,6 +129,16 @@ def test_profiling_makes_the_table_that_the_registry_dispatches_by(cli, built, t
     kernels, b = ricci.cutlass.load(folder), whole(16, 8, "column")
     assert [kernels.choose(whole(m, 16), b) for m in (1, 4, 40, 999)] == [two, two, three, three]
     assert kernels.choose(b.T, whole(16, 64, "column"), out=whole(8, 64, "column")) == three
+
+
+def test_the_table_follows_the_measurements_at_the_next_build(cli, built, timed):
+    folder, a = built(PLAIN + "stages = 5"), whole(8, 8)
+    assert cli("cutlass", "profile", str(folder), "--shapes", "8x8x8").status == 1
+    with pytest.raises(TargetError, match="found its results wrong"):
+        ricci.cutlass.load(folder)(a, a.T)
+    (folder / "measurements.json").unlink()
+    cli.json("cutlass", "build", str(folder))
+    assert ricci.cutlass.load(folder).choose(a, a.T)
 
 
 @pytest.mark.parametrize(

@@ -50,15 +50,12 @@ def their_names():
     manifest.kernel_filter, manifest.instantiation_level = "*", 131  # the usual breadth
     for part in ("SM80_TensorOp_16816", "SM90_TensorOp_16b_WGMMA_gemm", "SM90_TensorOp_fp8_WGMMA_gemm"):
         getattr(library.generator, f"Generate{part}")(manifest, "13.0.0")
-    return [name for name in manifest.operations if "gemm" in name and "complex" not in name]
+    return [name for name in manifest.operations if "gemm" in name and "grouped" not in name]
 
 
 def test_cutlass_s_own_kernels_can_be_asked_for_by_name(their_names):
-    """Only those that the rules refuse are missing, and they are few."""
-    named = {name: instance_named(name).settled() for name in their_names[::7]}
-    allowed = {name: instance for name, instance in named.items() if not objection(instance)}
-    assert list(allowed) == list(map(descriptions.name_of, allowed.values()))
-    assert len(allowed) > 0.8 * len(named) > 500
+    assert len(their_names) > 5000
+    assert list(expansion.only(their_names[::7], expansion.Expansion()).instances) == their_names[::7]
 
 
 _INSTANCES = st.builds(
@@ -102,13 +99,16 @@ def test_a_name_tells_all_of_its_instance(instance):
         ('alignment = 4; cluster = "2x1x1"', "cp.async"),
         ('scaling = "row"; epilogue = "nosmem"', "need the TMA epilogue"),
         ('tile = "128x256x64"; mainloop = "pingpong"', "registers"),
+        ("alignment = 4; bias = true", "below 16 bytes"),
+        ('tile = "64x48x48"; alignment = 4', "divide this tile evenly"),
+        ('tile = "64x24x64"; bias = true', "multiple of 16"),
         ("stages = 1", "at least 2"),
         ("stages = 7", "227 KiB"),
         ('architecture = "sm_80"; a = "e4m3"', "no float8"),
         ('architecture = "sm_80"; cluster = "2x1x1"', "no clusters"),
         ('architecture = "sm_80"; mainloop = "pingpong"', "one mainloop"),
         ('architecture = "sm_80"; c = "float32"', "D's type"),
-        ('architecture = "sm_80"; tile = "256x256x32"', "not both"),
+        ('architecture = "sm_80"; tile = "256x256x32"', "between 64x64 and 128x256"),
         ('architecture = "sm_80"; tile = "128x128x16"', "64 or 128 bytes"),
         ('architecture = "sm_80"; stages = 2', "at least 3"),
         ('architecture = "sm_80"; stages = 6', "163 KiB"),
@@ -119,6 +119,12 @@ def test_a_name_tells_all_of_its_instance(instance):
 def test_a_dropped_combination_has_its_reason(settings, reason):
     found = expand('a = "bfloat16"\ntile = "128x128x64"\n[[family]]\n' + settings.replace("; ", "\n"))
     assert not found.instances and reason in found.dropped[0].reason
+
+
+def test_float8_without_tma_counts_as_fast():
+    """That mainloop never moves its sums to float32."""
+    found = expand('a = "e4m3"\ntile = "128x128x128"\nalignment = [8, 16]')
+    assert [instance.is_fast for instance in found.instances.values()] == [True, False]
 
 
 def test_lists_multiply_and_what_differs_is_shown():
@@ -137,6 +143,7 @@ def test_lists_multiply_and_what_differs_is_shown():
         ('d = ["float32", "bflaot16"]', "`d` cannot be `bflaot16`. The nearest is `bfloat16`"),
         ('architecture = "sm_90"', "`architecture` cannot be `sm_90`. The nearest is `sm_90a`"),
         ('cluster = "2x1"', "`cluster` cannot be `2x1`. It takes M, N and K"),
+        ('a = "fp8"', "`a` cannot be `fp8`. The nearest is `float"),
         ("stages = -3", "`stages` cannot be `-3`"),
         ("bias = 1", "`bias` cannot be `1`"),
         ("scaling = []", "`scaling` is an empty list"),
@@ -156,6 +163,10 @@ def test_an_error_has_its_place(line, message):
         ('\n[[family]]\na = "int8"', "line 2, family 1: `tile` is missing"),
         ("a = bfloat16", "not valid TOML.*line 1"),
         ("\n[[families]]", "line 2: there is no key `families`. The nearest is `family`"),
+        (
+            f'kernels = "{HOPPER}s8_s8_s32_void_s32_64x64x64_1x1x1_0_tnt_align16_warpspecialized_epi_tm"',
+            "nearest is `.*s8_s8.*align16_warpspecialized_epi_tma`",
+        ),
         ("family = 3", "begins with the line"),
         ('kernels = ["cutlass_simt_sgemm"]', "no name of a dense GEMM"),
         (

@@ -99,5 +99,7 @@ def test_the_winner_runs_and_is_explained_only_while_it_is_offered(built, monkey
     )
     np.testing.assert_array_equal(op(a, b, z), a.astype(float) @ b.T.astype(float) + z.astype(float))
     assert op.explain(a[:3], b, z).kernels[0].schedule != "cutlass"
+    (folder / "manifest.json").unlink()
+    assert ricci.op(text, target=target).explain(a, b, z).kernels[0].schedule == "cutlass"
     offers._offers.clear()
     assert op.explain(a, b, z).kernels[0].schedule != "cutlass"

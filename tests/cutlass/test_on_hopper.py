@@ -13,12 +13,13 @@ SORTS = """
 tile = "128x128x64"
 family = [
     {a = "e4m3", b = "e5m2", c = "f32", d = "e4m3", scaling = "row", bias = true, layout_d = "column"},
+    {a = "e4m3", tile = ["64x16x256", "64x32x96"]},
     {a = "bf16", c = "bf16", scaling = "tensor", bias = true, scheduler = "stream_k", layout_a = "column"},
     {a = "bf16", layout_d = "column", tile = "64x16x128"},
     {a = "f16", alignment = 2, c = "f16"},
     {a = "s8", tile = "64x64x128", c = "int32", mainloop = "warpspecialized"},
-    {architecture = "sm_80", a = "f16", tile = "128x128x32", layout_b = "row", alignment = 2},
-    {architecture = "sm_80", a = "s8", d = "bf16", tile = "64x128x64", scaling = "row", bias = true},
+    {architecture = "sm_80", a = "f16", tile = "128x32x32", layout_b = "row", alignment = 2},
+    {architecture = "sm_80", a = "s8", d = "bf16", tile = "32x128x64", scaling = "row", bias = true},
     {architecture = "sm_80", a = "s8", d = ["int32", "int8"], tile = "64x64x64"},
     {architecture = "sm_80", a = "bf16", c = "bf16", tile = "256x64x32", bias = true, scheduler = "stream_k"},
 ]

@@ -60,6 +60,7 @@ def test_only_its_own_stale_files_go_and_unchanged_ones_are_not_touched(cli):
     ("name", "content", "message"),
     [
         ("CMakeLists.txt", "mine", "not written by Ricci"),
+        ("table.inc", "mine", "not written by Ricci"),
         (
             "manifest.json",
             '{"format": 1, "producer": "ricci 0.1", "files": {}}',

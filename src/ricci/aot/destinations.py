@@ -37,7 +37,8 @@ def write_folder(folder: Path, members: Mapping[str, Member]) -> list[str]:
     for name, member in changed.items():
         path = folder / name
         if name not in earlier and os.path.lexists(path) and _content(path) != member.content:
-            raise StorageError(f"`{path}` was not written by Ricci, or was changed. Choose another folder.")
+            cure = "Remove it, or choose another folder."
+            raise StorageError(f"`{path}` was not written by Ricci, or was changed. {cure}")
     with ExitStack() as partials:
         for name, member in changed.items():
             with _writing(folder / name):

@@ -12,6 +12,7 @@ from ricci.cli.inputs import parse_constants, parse_inputs
 from ricci.cli.options import default_target
 from ricci.cli.program_file import read_program
 from ricci.cutlass.candidates import offer
+from ricci.cutlass.registry import Registry
 from ricci.errors import ArgumentError, LimitError, NotationError
 from ricci.ir.interpreter import Bindings
 from ricci.ir.tensor import Program
@@ -37,7 +38,7 @@ class Job:
         cutlass: list[str] | None = None,
     ) -> None:
         for folder in cutlass or ():
-            offer(path_from("--cutlass", folder))
+            offer(Registry(path_from("--cutlass", folder)))
         self.target = target or default_target()
         self._text = read_program(program)
         self._constants = parse_constants(constants or ())

@@ -13,7 +13,7 @@ from pathlib import Path
 from ricci import cache
 from ricci.aot.destinations import replacing
 from ricci.cutlass import descriptions
-from ricci.cutlass.folder import LIBRARY, read_instances, source_path
+from ricci.cutlass.folder import LIBRARY, Measurements, read_instances, source_path
 from ricci.cutlass.instances import Instance
 from ricci.cutlass.nvcc import Nvcc
 from ricci.cutlass.project import CODES, FLAGS, HEADERS, REGISTRY, without
@@ -106,13 +106,14 @@ class Builder:
         return built
 
     def link(self) -> Mapping[str, Path]:
-        """Of the objects that there are, and the table as it is now."""
+        """Of the objects that there are, and the measurements as they are now."""
         objects: dict[str, Path] = {}
         for name in self.instances:
             with suppress(StorageError):
                 objects |= {name: path} if (path := self._object(name)).exists() else {}
         if not objects:
             raise StorageError(f"nothing in `{self.folder}` is compiled. Run `ricci cutlass build`.")
+        Measurements.read(self.folder).write_table(self.folder)
         absent = [f"-D{without(name)}" for name in self.instances if name not in objects]
         paths = [os.path.relpath(path, self.folder) for path in objects.values()]
         with tempfile.TemporaryDirectory(

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from ricci.cutlass.folder import Measurements
@@ -35,15 +34,15 @@ def _example(gemm: Gemm) -> Problem:
 
 @dataclass(frozen=True)
 class _Routine:
-    folder: Path
+    registry: Registry
     gemm: Gemm
     name: str
     swizzle: int
     workspace_bytes: int
 
     def launcher(self, device: Device) -> Launcher:
-        if self.name not in (registry := Registry(self.folder)).names:
-            raise TargetError(f"`{self.folder}` no longer has `{self.name}`")
+        if self.name not in (registry := self.registry).names:  # another process opens the folder anew
+            raise TargetError(f"`{registry.folder}` no longer has `{self.name}`")
         choice = Choice(registry.names.index(self.name), self.swizzle, self.workspace_bytes)
 
         def launch(arguments: Sequence[Any], stream: int) -> None:
@@ -53,25 +52,31 @@ class _Routine:
         return launch
 
 
-@dataclass(frozen=True)
-class Candidates:
-    folder: Path
+class _Candidates:
+    """It reads the folder once, so that nothing done there later can break an op's call."""
+
     schedule = "cutlass"
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry, wrong = registry, Measurements.read(registry.folder).wrong
+        self._choices = [
+            (name, swizzle)
+            for name, instance in registry.instances.items()
+            for swizzle in ((1,) if instance.architecture == AMPERE else _SWIZZLES)
+            if name not in wrong
+        ]
 
     def rivals(self, problem: workbench.Problem, device: Device) -> offers.Rivals | None:
         if not device.target.name.startswith("cuda") or not (gemm := gemm_of(problem.program, problem.sizes)):
             return None
-        registry, wrong, routines = Registry(self.folder), Measurements.read(self.folder).wrong, {}
+        registry, example, routines = self._registry, _example(gemm), {}
         with device.entered():
-            for name, instance in registry.instances.items():
-                for swizzle in _SWIZZLES[: 1 if instance.architecture == AMPERE else None]:
-                    if name not in wrong and isinstance(
-                        found := registry.check(_example(gemm), name, swizzle), Choice
-                    ):
-                        routine = _Routine(self.folder, gemm, name, swizzle, found.workspace_bytes)
-                        routines[f"{name}, swizzle {swizzle}"] = routine
+            for name, swizzle in self._choices:
+                if isinstance(found := registry.check(example, name, swizzle), Choice):
+                    routine = _Routine(registry, gemm, name, swizzle, found.workspace_bytes)
+                    routines[f"{name}, swizzle {swizzle}"] = routine
         return offers.Rivals(repr(replace(gemm, sizes=())), list(gemm.sizes), routines)
 
 
-def offer(folder: Path) -> None:
-    offers.add(Candidates(Registry(folder).folder))
+def offer(registry: Registry) -> None:
+    offers.add(registry.folder, _Candidates(registry))

@@ -10,7 +10,7 @@ from functools import partial
 from typing import Any
 
 from ricci.cutlass.instances import AMPERE, AUTO, BY_CUTLASS, FLOAT8, HOPPER, NONE, SCALINGS, TYPES, Instance
-from ricci.cutlass.names import instance_named
+from ricci.cutlass.names import instance_named, nearest_name
 from ricci.errors import ArgumentError, LimitError
 
 MOST_COMBINATIONS = 10_000
@@ -38,7 +38,7 @@ class _Unfit(Exception):
 
 
 def _cure(word: str, known: Sequence[str]) -> str:
-    nearest = get_close_matches(word.lower(), known, 1, cutoff=0)[0]
+    nearest = get_close_matches(word.lower().replace("fp", "float"), known, 1, cutoff=0)[0]
     return f"The nearest is `{nearest}`, of {', '.join(known)}."
 
 
@@ -70,15 +70,15 @@ def _shape(value: Any) -> tuple[int, ...]:
 
 
 def _text(value: Any) -> str:
-    if not isinstance(value, str):
-        raise _Unfit("It takes text, in quotes.")
+    if not isinstance(value, str) or not value:
+        raise _Unfit("It takes some text, in quotes.")
     return value
 
 
 def _kernel(value: Any) -> tuple[str, Instance]:
     if not (instance := instance_named(name := _text(value).strip())):
         raise _Unfit(
-            "That is no name of a dense GEMM for sm_80 or sm_90a, as `ricci cutlass list` prints them."
+            f"That is no name of a dense GEMM for sm_80 or sm_90a. The nearest is `{nearest_name(name)}`."
         )
     return name, instance
 

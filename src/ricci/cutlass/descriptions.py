@@ -52,9 +52,10 @@ def _tensor(dtype: str, layout: str, alignment: int) -> Any:
 
 
 def _warps(i: Instance) -> list[int]:
-    counts = [size // _WARP_TILE for size in i.tile[:2]]
+    counts = [max(1, size // _WARP_TILE) for size in i.tile[:2]]
     while counts[0] * counts[1] < _FEWEST_WARPS:
-        counts[counts[1] <= counts[0]] *= 2
+        m, n = (size // count for size, count in zip(i.tile, counts))
+        counts[(n, counts[0]) >= (m, counts[1])] *= 2  # the longer side of a warp's tile is halved
     return [*counts, 1]
 
 

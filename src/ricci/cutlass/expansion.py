@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 from fnmatch import fnmatchcase
 from itertools import product
 from typing import NamedTuple
@@ -10,8 +9,8 @@ from typing import NamedTuple
 from ricci.cutlass.config import Config, Family
 from ricci.cutlass.descriptions import name_of
 from ricci.cutlass.instances import Instance, shown
-from ricci.cutlass.names import instance_named
-from ricci.cutlass.rules import objection
+from ricci.cutlass.names import instance_named, nearest_name
+from ricci.cutlass.rules import objection, waste
 from ricci.errors import ArgumentError
 
 
@@ -31,7 +30,11 @@ def expand(config: Config) -> Expansion:
     found = Expansion({name: _exactly(name, instance) for name, instance in config.kernels.items()})
     for family in config.families:
         for combination, instance in _combinations(family):
-            if reason := objection(instance) or _unwanted(name_of(instance), family, found):
+            if (
+                reason := objection(instance)
+                or waste(instance)
+                or _unwanted(name_of(instance), family, found)
+            ):
                 found.dropped.append(Dropped(family.label, combination, reason))
             else:
                 found.instances[name_of(instance)] = instance
@@ -71,9 +74,9 @@ def only(names: Sequence[str], found: Expansion) -> Expansion:
     chosen = {}
     for name in names:
         if not (instance := found.instances.get(name) or instance_named(name)):
-            nearest = "".join(
-                f" The nearest is `{n}`." for n in get_close_matches(name, found.instances, 1, 0)
+            nearest = nearest_name(name, found.instances)
+            raise ArgumentError(
+                f"`{name}` is no name of a dense GEMM for sm_80 or sm_90a. The nearest is `{nearest}`."
             )
-            raise ArgumentError(f"`{name}` is no name of a dense GEMM for sm_80 or sm_90a.{nearest}")
         chosen[name] = _exactly(name, instance)
     return Expansion(chosen)

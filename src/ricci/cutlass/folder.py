@@ -18,6 +18,7 @@ FORMAT = 1
 KIND, _MEASURED_KIND = "cutlass kernels", "cutlass measurements"
 MEASUREMENTS, TABLE = "measurements.json", "table.inc"
 LIBRARY = "build/libricci_cutlass.so"
+_TABLE_TITLE = f"// Made by Ricci from {MEASUREMENTS}. BEST(name, swizzle, M, N, K, C, bias, fast sums)"
 SWIZZLES = (1, 2, 4, 8)
 
 
@@ -96,6 +97,7 @@ class Measurements:
             wrong = {name: saved["wrong"][name] for name in saved["wrong"] if _named(name)}
             return Measurements(saved["device"], [Row(**row) for row in saved["rows"]], wrong)
 
+        _table_lines(folder)  # so that a stranger's file there is found before any work
         path = folder / MEASUREMENTS
         return _read(path, _MEASURED_KIND, convert) if path.exists() else Measurements()
 
@@ -103,18 +105,34 @@ class Measurements:
         by_problem = {(row.device, row.kind, *row.shape): row for row in (*self.rows, *rows)}
         self.rows = [by_problem[key] for key in sorted(by_problem)]
 
-    def table(self) -> bytes:
-        lines = [
-            "// Written by `ricci cutlass profile`. BEST(name, swizzle, M, N, K, C, bias, fast accumulation)"
-        ]
+    def write_table(self, folder: Path) -> bool:
+        """Whether it differed."""
+        lines = [_TABLE_TITLE]
         for row in self.rows:
             if row.device == self.device:
                 flags = (str(bool(flag)).lower() for flag in (row.has_c, row.has_bias, row.is_fast))
                 lines.append(f'BEST("{row.best}", {", ".join(map(str, (row.swizzle, *row.shape, *flags)))})')
-        return "\n".join([*lines, *(f'WRONG("{name}")' for name in sorted(self.wrong)), ""]).encode()
+        lines += (f'WRONG("{name}")' for name in sorted(self.wrong))
+        if differs := lines != _table_lines(folder):
+            with replacing(folder / TABLE) as file:
+                file.write("".join(f"{line}\n" for line in lines).encode())
+        return differs
 
     def save(self, folder: Path) -> None:
-        document = json.dumps({"kind": _MEASURED_KIND, "format": FORMAT, **asdict(self)}, indent=1)
-        for name, content in ((MEASUREMENTS, document.encode()), (TABLE, self.table())):
-            with replacing(folder / name) as file:
-                file.write(content)
+        document = {"kind": _MEASURED_KIND, "format": FORMAT, **asdict(self)}
+        with replacing(folder / MEASUREMENTS) as file:
+            file.write(json.dumps(document, indent=1).encode())
+
+
+def _table_lines(folder: Path) -> list[str]:
+    try:
+        lines = (folder / TABLE).read_text("utf-8", errors="replace").splitlines()
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    except OSError as error:
+        raise StorageError(f"cannot read `{folder / TABLE}`: {error.strerror}") from None
+    if lines and not lines[0].startswith("// Made by Ricci"):
+        raise StorageError(
+            f"`{folder / TABLE}` was not written by Ricci. Remove it, or choose another folder."
+        )
+    return lines

@@ -68,7 +68,8 @@ class Instance:
     @property
     def is_fast(self) -> bool:
         """Whether its sums keep fewer digits than float32's."""
-        return self.fast_accumulation or self.accumulator == "float16"
+        never_promotes = self.a in FLOAT8 and not self.is_aligned  # the mainloop with cp.async
+        return self.fast_accumulation or never_promotes or self.accumulator == "float16"
 
     @property
     def stage_bytes(self) -> int:
@@ -102,7 +103,7 @@ class Instance:
         persistent = "pingpong" if self.tile[0] % 128 else "cooperative"
         is_persistent = self.is_aligned or self.scheduler == "stream_k"
         chosen = self._with(mainloop=persistent if is_persistent else "warpspecialized")
-        stores = "tma" if self.is_aligned else "nosmem"
+        stores = "tma" if self.is_aligned and (self.is_fused or self.tile[1] % 16 == 0) else "nosmem"
         return chosen._with(epilogue=BY_CUTLASS if self.mainloop == BY_CUTLASS else stores)
 
     def _for_ampere(self) -> Self:

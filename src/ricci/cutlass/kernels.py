@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ricci.cutlass import candidates
 from ricci.cutlass.instances import NONE, SCALINGS, Instance, bias_type
-from ricci.cutlass.registry import TYPE_NUMBERS, Choice, Matrix, Problem, Registry
+from ricci.cutlass.registry import OTHER_LAYOUTS, TYPE_NUMBERS, Choice, Matrix, Problem, Registry
 from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.notation.source import nearest
 from ricci.runtime.arrays import Memory
@@ -47,7 +47,7 @@ class Operands(NamedTuple):
     out: Tensor | None = None
 
     def check(self) -> None:
-        given = {name: x for name, x in self._asdict().items() if x is not None or name in "ab"}
+        given = {name: x for name, x in self._asdict().items() if x is not None or name in ("a", "b")}
         for name, tensor in given.items():
             if not isinstance(tensor, Tensor):
                 raise ArgumentTypeError(f"`{name}` takes a torch tensor, not {type(tensor).__name__}")
@@ -148,6 +148,8 @@ class Kernels:
 
     def choose(self, a: Tensor, b: Tensor, **options: Any) -> str:
         """The name of the kernel that a call with these arguments would run."""
+        if unknown := sorted(options.keys() - (self.__call__.__kwdefaults__ or {}).keys()):
+            raise ArgumentTypeError(f"a call takes no `{unknown[0]}`")
         operands = Operands(a, b, *(options.pop(name, None) for name in Operands._fields[2:]))
         operands.check()
         with entered(a.device):
@@ -155,7 +157,7 @@ class Kernels:
 
     def offer(self) -> Self:
         """Lets `op.tune` try these kernels in this process, and lets ops use those that have won."""
-        candidates.offer(self._registry.folder)
+        candidates.offer(self._registry)
         return self
 
     def _plan(
@@ -170,6 +172,8 @@ class Kernels:
         registry, closest = self._registry, 0
         if not all(isinstance(number, numbers.Real) for number in (alpha, beta)):
             raise ArgumentTypeError("`alpha` and `beta` take Python numbers")
+        if max(abs(alpha), abs(beta)) > torch.finfo(torch.float32).max:
+            raise ArgumentError("`alpha` and `beta` must fit float32")
         if kernel is not None and kernel not in self.names:
             raise ArgumentError(f"the set has no kernel `{kernel}`. {nearest(str(kernel), self.names)}")
         for d in self._results(operands, out_dtype, kernel):
@@ -179,6 +183,8 @@ class Kernels:
                 if isinstance(found, Choice):
                     return _Planned(problem, found, d)
                 closest = max(closest, found)
+            if closest != OTHER_LAYOUTS:  # or the result's layout would depend on its sizes
+                break
         given = " by ".join(
             f"{_type_name(x.dtype)}{list(x.shape)} with strides {x.stride()}" for x in operands[:2]
         )

@@ -104,9 +104,7 @@ class _Matcher:
             _require(bias.dtype == bias_type(gemm.d.dtype) and self._runs_along(bias, 1))
         factors = list(map(_widened, ops.operands_of(Prim.MUL, value) if value.dtype is FLOAT32 else [value]))
         constants, scales = [f for f in factors if f.is_const], [f for f in factors if self._is_input(f)]
-        _require(
-            factors.count(self.sums) == 1 == len(factors) - len(constants) - len(scales) >= len(constants)
-        )
+        _require([f for f in factors if f not in constants + scales] == [self.sums] and len(constants) <= 1)
         gemm = replace(gemm, alpha=float(constants[0].attr)) if constants else gemm
         return self._with_scales(gemm, list(map(self._operand, scales))) if scales else gemm
 

@@ -1,6 +1,9 @@
 """Reads a kernel's name back into its parameters."""
 
 import re
+from collections.abc import Iterable
+from difflib import get_close_matches
+from itertools import product
 from typing import Any
 
 from ricci.cutlass.descriptions import SCALING_SUFFIXES
@@ -20,6 +23,18 @@ _AMPERE = re.compile(
     f"cutlass_tensorop_(?:(?P<d>{_TYPE})_)?(?P<accumulator>[hsi])168(?:16|32)gemm(?:_(?P<a>{_TYPE}))?"
     f"_(?P<tile>{_NUMBER}x{_NUMBER}_{_NUMBER})x(?P<stages>{_NUMBER})_(?P<layouts>[tn]{{2}})"
     f"_align(?P<alignment>{_NUMBER})(?P<stream_k>_stream_k)?{_FUSION}(?P<source>_source)?"
+)
+_USUAL_STARTS = [
+    "cutlass3x_sm90_tensorop_gemm_bf16_bf16_f32_void_bf16_128x128x64_1x1x1_0_tnt_align8",
+    "cutlass_tensorop_bf16_s16816gemm_bf16_128x128_32x3_tn_align8",
+]
+_ENDINGS = (
+    ("", "_stream_k"),
+    ("", "_warpspecialized", "_warpspecialized_pingpong", "_warpspecialized_cooperative"),
+    ("", "_fp8_fastaccum"),
+    ("", "_epi_tma", "_epi_nosmem"),
+    SCALING_SUFFIXES.values(),
+    ("", "_bias"),
 )
 _OWN_TYPES = {theirs: ours for ours, theirs in TYPES.items()} | {"h": "float16", "s": "float32", "i": "int32"}
 _SCALINGS = {suffix or None: scaling for scaling, suffix in SCALING_SUFFIXES.items()}
@@ -41,6 +56,14 @@ def instance_named(name: str) -> Instance | None:
     parameters |= _on_hopper(found) if found.re is _HOPPER else _on_ampere(found)
     is_sensible = NONE not in (parameters["a"], parameters["d"]) and 0 not in parameters["tile"]
     return Instance(**parameters) if is_sensible else None
+
+
+def nearest_name(text: str, known: Iterable[str] = ()) -> str:
+    """Among those known, and those that begin as the text does."""
+    begun = _HOPPER.match(text) or _AMPERE.match(text)
+    starts = [text[: begun.end("alignment")]] if begun else _USUAL_STARTS
+    names = filter(instance_named, map("".join, product(starts, *_ENDINGS)))
+    return get_close_matches(text[:300], [*known, *names], 1, cutoff=0)[0]
 
 
 def _shape(text: str) -> tuple[int, ...]:

@@ -37,7 +37,9 @@ def median_seconds(calls: Mapping[K, Callable[[], object]], turns: int) -> dict[
     spans = {key: [(new_event(), new_event()) for _ in range(turns)] for key in calls}
     for turn in range(turns):
         for key, call in calls.items():
-            (start, stop), _ = spans[key][turn], flush.zero_().zero_()
+            start, stop = spans[key][turn]
+            flush.zero_()
+            flush.zero_()
             start.record()
             call()
             stop.record()
@@ -151,6 +153,16 @@ class Profiler:
             "ricci": work.ricci(),
         }
         final = median_seconds({"best": calls[best], **{k: c for k, c in peers.items() if c}}, _FINAL_TURNS)
-        kind, others = work.kind, (final.get(peer) for peer in peers)
-        flags = work.operands.c is not None, kind.bias, kind.is_fast
-        return Row(self.found.device, str(kind), list(shape), *flags, *best, final["best"], *others, times)  # type: ignore[arg-type,call-arg]
+        return Row(
+            device=self.found.device,
+            kind=str(work.kind),
+            shape=list(shape),
+            has_c=work.operands.c is not None,
+            has_bias=work.kind.bias,
+            is_fast=work.kind.is_fast,
+            best=best[0],
+            swizzle=best[1],
+            seconds=final["best"],
+            instances=times,
+            **{peer: final.get(peer) for peer in peers},
+        )

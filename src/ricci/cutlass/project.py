@@ -8,7 +8,7 @@ from pathlib import Path
 
 import ricci
 from ricci.aot.archive import MANIFEST, Member, with_manifest
-from ricci.aot.destinations import replacing, write_folder
+from ricci.aot.destinations import write_folder
 from ricci.cutlass import descriptions
 from ricci.cutlass.folder import FORMAT, KIND, TABLE, Measurements, read_instances, source_path
 from ricci.cutlass.instances import AMPERE, HOPPER, NONE, WIDEST_BYTES, Instance
@@ -49,11 +49,7 @@ def generate(instances: Mapping[str, Instance], folder: Path) -> list[str]:
     changed = write_folder(
         folder, with_manifest(description, {n: Member(t.encode()) for n, t in texts.items()})
     )
-    if not os.path.lexists(folder / TABLE):  # from then on it is the profiler's
-        with replacing(folder / TABLE) as file:
-            file.write(measured.table())
-        changed.append(TABLE)
-    return changed
+    return changed + [TABLE] * measured.write_table(folder)
 
 
 def without(name: str) -> str:

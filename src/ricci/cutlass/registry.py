@@ -11,7 +11,8 @@ from ricci.errors import ArgumentError, StorageError, TargetError
 from ricci.targets.cpu.runtime import open_library
 
 _VERSION = 1
-_OTHER_DEVICE = 8  # from this status on, the fault is not the arguments'
+OTHER_LAYOUTS = 4
+_OTHER_DEVICE = 9  # from this status on, the fault is not the arguments'
 TYPE_NUMBERS = {name: number for number, name in enumerate(TYPES)}
 
 
@@ -57,6 +58,9 @@ class Registry:
         if not listed.keys() >= set(self.names):
             raise stale
         self.instances = {name: listed[name] for name in self.names}
+
+    def __reduce__(self) -> tuple[type["Registry"], tuple[Path]]:
+        return Registry, (self.folder,)
 
     def choose(self, problem: Problem) -> Choice | int:
         """The table's, or the status that says why there is none."""

@@ -16,6 +16,14 @@ def objection(instance: Instance) -> str | None:
     return next(_of_types(instance), None) or next(own(instance), None)
 
 
+def waste(instance: Instance) -> str | None:
+    """Why a sweep should leave out an instance that could be built."""
+    m, n, _ = instance.tile
+    held = _warpgroups(instance) * _WARPGROUP * _MOST_REGISTERS
+    spills = instance.architecture != AMPERE and m * n * size_of(instance.accumulator) // 4 > held
+    return "the tile's sums do not fit in the registers" if spills else None
+
+
 def _of_types(i: Instance) -> Iterator[str]:
     if i.a != i.b and not {i.a, i.b} <= set(FLOAT8):
         yield "A and B must have one type, or both be float8"
@@ -44,8 +52,8 @@ def _on_ampere(i: Instance) -> Iterator[str]:
         yield "sm_80 has only one mainloop and one epilogue"
     if i.c not in (NONE, i.d):
         yield "on sm_80, C must have D's type"
-    if not {m, n} <= {64, 128, 256} or m == n == 256:
-        yield "on sm_80, a tile's M and N are 64, 128 or 256, but not both 256"
+    if not {m, n} <= {32, 64, 128, 256} or not 64 * 64 <= m * n <= 128 * 256:
+        yield "on sm_80, a tile's M and N are 32, 64, 128 or 256, and come to between 64x64 and 128x256"
     if k * size_of(i.a) not in (64, 128):
         yield "on sm_80, a tile's K must come to 64 or 128 bytes"
     if i.stages < 3:
@@ -70,22 +78,42 @@ def _on_hopper(i: Instance) -> Iterator[str]:
         yield "stream-K needs the cooperative mainloop"
     if i.mainloop == BY_CUTLASS and (i.fast_accumulation or i.epilogue == "tma"):
         yield "CUTLASS's own choice of mainloop has neither fast accumulation nor the TMA epilogue"
-    if not i.is_aligned and (i.cluster != (1, 1, 1) or i.fast_accumulation or i.epilogue == "tma"):
-        yield "an alignment below 16 bytes means cp.async: no cluster, fast accumulation or TMA epilogue"
+    if not i.is_aligned:
+        yield from _without_tma(i)
     if i.is_fused and i.epilogue != "tma":
         yield "scales and a bias need the TMA epilogue"
-    groups = 2 if i.mainloop == "cooperative" or (i.mainloop == BY_CUTLASS and i.is_aligned and m > 64) else 1
-    if m * n * size_of(i.accumulator) // 4 > groups * _WARPGROUP * _MOST_REGISTERS:
-        yield "the tile's sums do not fit in the registers"
+    if i.epilogue == "tma" and n % 16:
+        yield "the TMA epilogue needs a tile whose N is a multiple of 16"
     if i.stages == 1:
         yield "the pipeline needs at least 2 stages"
-    if max(2, i.stages) * i.stage_bytes + _epilogue_bytes(i, groups) > _HOPPER_SHARED_BYTES:
+    if max(2, i.stages) * i.stage_bytes + _epilogue_bytes(i) > _HOPPER_SHARED_BYTES:
         yield "the stages and the epilogue do not fit in sm_90a's 227 KiB of shared memory"
 
 
-def _epilogue_bytes(i: Instance, groups: int) -> int:
+def _without_tma(i: Instance) -> Iterator[str]:
+    cause = "an alignment below 16 bytes means cp.async"
+    if i.cluster != (1, 1, 1) or i.fast_accumulation:
+        yield f"{cause}, which has neither clusters nor a choice of accumulation"
+    if i.is_fused or i.epilogue == "tma":
+        yield f"{cause}, which has no TMA epilogue, and so neither scales nor a bias"
+    (m, n, k), threads = i.tile, _WARPGROUP * (1 if i.mainloop in ("pingpong", "cooperative") else 2)
+    for lines, length in (
+        (m, k) if i.layout_a == "row" else (k, m),
+        (k, n) if i.layout_b == "row" else (n, k),
+    ):
+        abreast = min(threads, length // i.alignment)
+        if threads % abreast or lines % (threads // abreast):
+            yield f"{cause}, whose {threads} threads cannot divide this tile evenly"
+
+
+def _warpgroups(i: Instance) -> int:
+    """That share a tile."""
+    return 1 + (i.mainloop == "cooperative" or (i.mainloop == BY_CUTLASS and i.is_aligned and i.tile[0] > 64))
+
+
+def _epilogue_bytes(i: Instance) -> int:
     """As CUTLASS's builder stages C and D, and a little for barriers, scales and the bias."""
-    (m, n, _), c, d = i.tile, size_of(i.c), size_of(i.d)
+    (m, n, _), c, d, groups = i.tile, size_of(i.c), size_of(i.d), _warpgroups(i)
     if i.epilogue != "tma":
         return 1024
     part = 64 * groups * math.gcd(n, 64 if d == groups == 1 else 32)

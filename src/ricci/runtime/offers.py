@@ -4,7 +4,7 @@ A record names only the winner. It counts only in a process where that is offere
 """
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 from ricci.ir import ops
@@ -31,11 +31,12 @@ class Offer(Protocol):
     def rivals(self, problem: Problem, device: Device) -> Rivals | None: ...
 
 
-_offers: dict[Offer, None] = {}
+_offers: dict[Hashable, Offer] = {}
 
 
-def add(offer: Offer) -> None:
-    _offers[offer] = None
+def add(origin: Hashable, offer: Offer) -> None:
+    """It replaces an earlier one of the same origin."""
+    _offers[origin] = offer
 
 
 def are_any() -> bool:
@@ -57,7 +58,7 @@ class Contest(NamedTuple):
 
 def contests(problem: Problem, device: Device) -> Iterator[Contest]:
     found: dict[str, Contest] = {}
-    for offer in list(_offers):
+    for offer in list(_offers.values()):
         if (rivals := offer.rivals(problem, device)) and rivals.routines:
             key = hashlib.sha256(rivals.identity.encode()).hexdigest()[:32]
             contest = found.setdefault(key, Contest(offer.schedule, key, rivals.sizes, {}))

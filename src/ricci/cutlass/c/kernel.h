@@ -33,6 +33,7 @@ struct Call {
 
 struct Kernel {
   bool (*fits_device)();
+  bool (*accepts)(const Call&);  // by CUTLASS's own checks
   size_t (*workspace_bytes)(const Call&);
   bool (*run)(const Call&, void* workspace, void* stream);
 };

@@ -78,6 +78,8 @@ int bytes_of(int type) {
 
 bool is_aligned(const void* address, int bytes) { return reinterpret_cast<uintptr_t>(address) % bytes == 0; }
 
+bool is_empty(const Problem& p) { return !p.m || !p.n; }
+
 bool has_c(const Problem& p) { return p.beta != 0; }
 
 Problem transposed(Problem p) {
@@ -119,6 +121,7 @@ int check_as_it_lies(const Instance& instance, const Problem& p, ricci::Call& ca
   if (instance.a.type != p.a.type || instance.b.type != p.b.type || instance.d.type != p.d.type)
     return RICCI_CUTLASS_OTHER_TYPES;
   if (!has_epilogue(instance, p)) return RICCI_CUTLASS_OTHER_EPILOGUE;
+  if (is_empty(p)) return RICCI_CUTLASS_OK;
   call = {int(p.m), int(p.n), int(p.k), {}, {}, {}, {}, p.alpha, p.beta, p.scale_a, p.scale_b, p.bias, 1};
   const int placed[] = {
       place(p.a, p.m, p.k, instance.a, call.a),
@@ -135,8 +138,6 @@ int check_as_it_lies(const Instance& instance, const Problem& p, ricci::Call& ca
   return any(RICCI_CUTLASS_MISALIGNED) || !has_aligned_vectors(instance, p) ? RICCI_CUTLASS_MISALIGNED
                                                                             : RICCI_CUTLASS_OK;
 }
-
-bool is_empty(const Problem& p) { return !p.m || !p.n; }
 
 bool is_well_formed(const Problem* p) {
   if (!p || p->m < 0 || p->n < 0 || p->k < 0) return false;
@@ -157,7 +158,7 @@ int prepare(const Problem* p, const ricci_cutlass_choice* choice, ricci::Call& c
     int status = check_as_it_lies(instance, transposes ? transposed(*p) : *p, call);
     if (turns_the_bias && (!status || status > RICCI_CUTLASS_OTHER_LAYOUTS)) status = RICCI_CUTLASS_OTHER_LAYOUTS;
     call.swizzle = swizzle;
-    if (!status) return status;
+    if (!status) return is_empty(*p) || instance.kernel->accepts(call) ? status : RICCI_CUTLASS_REFUSED;
     closest = std::max(closest, status);
   }
   return closest;
@@ -207,6 +208,7 @@ const char* ricci_cutlass_message(int status) {
       "it accumulates fast, which the call does not allow",
       "K is 0 or above 2^31 - 1, or M or N is above 65,535 tiles",
       "an address, a stride or a contiguous size is not a multiple of its alignment",
+      "CUTLASS's own checks refuse it",
       "this device cannot run it",
       "profiling found its results wrong",
       "CUDA refused the launch",

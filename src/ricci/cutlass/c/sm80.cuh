@@ -67,19 +67,19 @@ struct Launcher {
 
   static bool fits_device() { return can_run(cutlass::Kernel2<Operation>, sizeof(typename Operation::SharedStorage)); }
 
+  static bool accepts(const Call& call) { return Gemm::can_implement(arguments(call)) == cutlass::Status::kSuccess; }
+
   static size_t workspace_bytes(const Call& call) { return Gemm::get_workspace_size(arguments(call)); }
 
   static bool run(const Call& call, void* workspace, void* stream) {
-    const auto given = arguments(call);
-    return Gemm::can_implement(given) == cutlass::Status::kSuccess &&
-           Gemm()(given, workspace, static_cast<cudaStream_t>(stream)) == cutlass::Status::kSuccess;
+    return Gemm()(arguments(call), workspace, static_cast<cudaStream_t>(stream)) == cutlass::Status::kSuccess;
   }
 };
 
 template <class Operation, class Epilogue>
 constexpr Kernel kernel() {
   using Own = Launcher<Operation, Epilogue>;
-  return {Own::fits_device, Own::workspace_bytes, Own::run};
+  return {Own::fits_device, Own::accepts, Own::workspace_bytes, Own::run};
 }
 
 }  // namespace ricci::sm80

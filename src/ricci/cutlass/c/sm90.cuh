@@ -67,6 +67,9 @@ struct Launcher {
     given.mainloop.dB = stride_of<typename Operation::StrideB>(call.b);
     given.epilogue.dC = stride_of<typename Operation::StrideC>(call.c);
     given.epilogue.dD = stride_of<typename Operation::StrideD>(call.d);
+    // Float8's sums move to float32 after at least four instructions, and only at the end of a tile.
+    constexpr int per_tile = cute::ceil_div(int(cute::size<2>(typename Operation::TileShape{})), 32);
+    given.mainloop.mma_promotion_interval = cute::ceil_div(4, per_tile) * per_tile;
     if constexpr (cute::is_same_v<Epilogue, Unfused>)
       given.epilogue.thread = linear_combination<decltype(given.epilogue.thread)>(call);
     else
@@ -79,19 +82,19 @@ struct Launcher {
 
   static bool fits_device() { return can_run(cutlass::device_kernel<Operation>, Operation::SharedStorageSize); }
 
+  static bool accepts(const Call& call) { return Gemm::can_implement(arguments(call)) == cutlass::Status::kSuccess; }
+
   static size_t workspace_bytes(const Call& call) { return Gemm::get_workspace_size(arguments(call)); }
 
   static bool run(const Call& call, void* workspace, void* stream) {
-    const auto given = arguments(call);
-    return Gemm::can_implement(given) == cutlass::Status::kSuccess &&
-           Gemm().run(given, workspace, static_cast<cudaStream_t>(stream)) == cutlass::Status::kSuccess;
+    return Gemm().run(arguments(call), workspace, static_cast<cudaStream_t>(stream)) == cutlass::Status::kSuccess;
   }
 };
 
 template <class Operation, class Epilogue>
 constexpr Kernel kernel() {
   using Own = Launcher<Operation, Epilogue>;
-  return {Own::fits_device, Own::workspace_bytes, Own::run};
+  return {Own::fits_device, Own::accepts, Own::workspace_bytes, Own::run};
 }
 
 }  // namespace ricci::sm90
