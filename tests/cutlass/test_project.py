@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 
 import ricci
 from ricci.cutlass import building
+from ricci.cutlass.folder import read_instances
 from ricci.cutlass.registry import Registry
 from tests.support.effort import thorough
 from tests.support.toolchains import require_cuda_tool, require_program
@@ -95,6 +97,15 @@ def test_one_failure_does_not_stop_the_rest_and_the_cache_serves_the_next_build(
         ricci.cutlass.load("out")
     assert cli.json("cutlass", "build", "out")["cached"] == list(ricci.cutlass.load("out").names) == [first]
     assert len(list(Path("out/build").glob("*.o"))) == 1
+
+
+def test_a_folder_of_format_1_keeps_its_kernels_and_its_measurements(cli):
+    """Never regenerate these files."""
+    shutil.copytree(Path(__file__).with_name("format_1"), "out")
+    (name,), measured = read_instances(Path("out")), Path("out/measurements.json").read_bytes()
+    cli.json("cutlass", "generate", "--kernel", name, "-o", "out")
+    assert f'BEST("{name}", 8, 16, 4096, 14336, false, false, false)' in Path("out/table.inc").read_text()
+    assert Path("out/measurements.json").read_bytes() == measured
 
 
 @pytest.mark.parametrize(("cores", "gigabytes", "jobs"), [(16, 128, 16), (16, 8, 2), (4, 1, 1)])
