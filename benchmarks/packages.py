@@ -120,6 +120,7 @@ def starts(device: str, folder: Path, count: int) -> Iterator[dict[str, Any]]:
             start = time.perf_counter()
             subprocess.run(command, check=True)
             times[side].append(time.perf_counter() - start)
+            print(f"{side}: {times[side][-1]:.2f} s", file=sys.stderr, flush=True)
     medians = {side: statistics.median(samples) for side, samples in times.items()}
     for side, seconds in medians.items():
         size = (theirs if side == "AOTInductor" else ours).stat().st_size
