@@ -23,6 +23,7 @@ FLAGS = (
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fno-strict-aliasing",
+    "-falign-functions=64",  # so that a loop lies across cache lines alike in a package and in Python
 )
 _INSTALL = "Install gcc or clang (`apt install gcc`, `xcode-select --install`, MinGW-w64), or name one in CC."
 _OPENMP_PROBE = "int omp_get_thread_num(void);\nint f(void) { return omp_get_thread_num(); }\n"
