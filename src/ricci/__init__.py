@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING
 from ricci.errors import Error
 
 __all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "package", "profile"]
-__all__ += ["cutlass", "synchronize", "train", "tropical"]
+__all__ += ["cutlass", "device", "synchronize", "train", "tropical"]
 __version__ = "0.1.0"
 
 # Each loads on first use, so that a process which only runs a package never imports the compiler.
 _HOMES = {
     **dict.fromkeys(("Op", "op", "synchronize"), "runtime.op"),
     "asarray": "runtime.device_arrays",
+    "device": "torch_hooks",
     "einsum": "library.einsum",
     "explain": "torch_hooks",
     "load": "aot.loading",
@@ -33,7 +34,7 @@ if TYPE_CHECKING:
     from ricci.runtime.device_arrays import asarray
     from ricci.runtime.op import Op, op, synchronize
     from ricci.runtime.profiler import profile
-    from ricci.torch_hooks import explain
+    from ricci.torch_hooks import device, explain
 else:
 
     def __getattr__(name: str) -> object:

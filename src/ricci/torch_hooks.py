@@ -1,9 +1,14 @@
 """The only imports that run upwards: from ops to `ricci.pytorch`, which loads when a call needs it."""
 
+import importlib.util
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
+from ricci.errors import TargetError
+
 if TYPE_CHECKING:
+    import torch
+
     from ricci.pytorch.backend.explanation import ModelReport
     from ricci.runtime.op import Detour, Op
 
@@ -38,6 +43,21 @@ def traced_as_library_call(function: F) -> F:
 
     function._torchdynamo_inline = call  # type: ignore[attr-defined]
     return function
+
+
+def device(target: str | None = None) -> "torch.device":
+    """The torch device whose tensors lie in the target's memory.
+
+    That is PyTorch's own where it has one. For ``vulkan``, ``directx`` and ``opencl`` this call registers
+    one, whose operators are Ricci's kernels. The default is ``RICCI_TARGET``, else the best device present.
+    """
+    if importlib.util.find_spec("torch") is None:
+        raise TargetError(
+            "`ricci.device` needs PyTorch. Install Ricci's `torch` extra: pip install '.[torch]'."
+        )
+    from ricci.pytorch.device import choose
+
+    return choose(target)
 
 
 def explain(

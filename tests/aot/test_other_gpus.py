@@ -150,7 +150,7 @@ def test_opencl_arrays_of_another_context_are_refused(packaged):
 def test_vulkan_s_own_errors_pass_through_the_library(packaged, monkeypatch):
     run, x = ricci.load(packaged(softmax_op(), require_target("vulkan"))), normal(64, 128)
     with monkeypatch.context() as patch:
-        patch.setitem(find_device("vulkan")._limits, "max-storage-buffer-binding-size", 1024)
+        patch.setattr(find_device("vulkan"), "largest_array", 1024)
         with pytest.raises(LimitError, match="32,768 bytes is past the limit"):
             run(x, 1.0)
     np.testing.assert_allclose(run(x, 1.0), softmax(x, 1.0), rtol=1e-5)

@@ -161,7 +161,7 @@ def test_limits_of_the_device_are_named(monkeypatch):
         text = "y[N] = " + " + ".join(f"x{number}[N]" for number in range(count))
         with pytest.raises(LimitError, match=f"takes {count + 1} arrays"):
             ricci.op(text, target="vulkan")(*np.ones((count, 4), np.float32))
-    monkeypatch.setattr(device, "_limits", device._limits | {"max-storage-buffer-binding-size": 64})
+    monkeypatch.setattr(device, "largest_array", 64)
     with pytest.raises(LimitError, match="400 bytes is past the limit"):
         ricci.op("y[N] = -x[N]", target="vulkan")(np.ones(100, np.float32))
 

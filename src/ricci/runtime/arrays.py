@@ -265,9 +265,9 @@ def is_torch(value: object) -> bool:
 def library_of(array: Any) -> Library:
     if not is_torch(array):
         return array.library if isinstance(array, Resident) else NUMPY
-    from ricci.runtime.torch_arrays import MPS, TORCH
+    from ricci.runtime.torch_arrays import LIBRARIES, TORCH
 
-    return MPS if array.is_mps else TORCH
+    return TORCH if array.is_cpu or array.is_cuda else LIBRARIES.get(array.device.type, TORCH)
 
 
 def adopt(name: str, value: Any, written: bool = False) -> Any:

@@ -20,6 +20,7 @@ from ricci.schedules.nest import FAULT, lower
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import Entry, Target
 from ricci.targets.legalize.host_numbers import needs_float64, with_host_numbers
+from ricci.targets.shifts import with_shifts
 from ricci.transforms.fusion import Group
 from ricci.transforms.shares import Split, split
 
@@ -110,7 +111,10 @@ def entry_of(kernel: Kernel, target: Target) -> Entry:
     if device.has_float64 is False and needs_float64(kernel):
         lacking = target.device or target.name
         raise LimitError(f"this kernel needs float64, which {lacking} lacks. Use float32 tensors and casts.")
+    kernel, shifts = (kernel, ()) if target.has_addresses else with_shifts(kernel)
     source, types = target.source(kernel), tuple(number.dtype for number in kernel.numbers)
     trace("source", str, source)
     block = kernel.threads, needed, kernel.is_pooled, kernel.cluster
-    return Entry(source, len(kernel.buffers), types, *block, kernel.waits, host_numbers=on_host)
+    return Entry(
+        source, len(kernel.buffers), types, *block, kernel.waits, host_numbers=on_host, shifts=shifts
+    )

@@ -33,6 +33,7 @@ from ricci.targets.device import (
     Handle,
     Launcher,
 )
+from ricci.targets.shifts import unshifted
 
 Sizes: TypeAlias = Mapping[Any, int]  # by symbol
 # Takes the arguments, and the arrays for new results or None. Gives the outputs.
@@ -186,11 +187,17 @@ def _entry(launch: Launch, value: Callable[[Expr], int]) -> Entry:
 def _launcher(device: Device, entry: Entry, blocks: int) -> Launcher:
     if entry.foreign:
         return entry.foreign.launcher(device)
-    start, count = device.launcher(entry, blocks), entry.buffers
+    start, count = _shifting(device.launcher(entry, blocks), entry), entry.buffers
     if not entry.host_numbers:
         return start
     convert = entry.host_numbers.converter()
     return lambda arguments, queue: start([*arguments[:count], *convert(arguments[count:])], queue)
+
+
+def _shifting(start: Launcher, entry: Entry) -> Launcher:
+    if not entry.shifts:
+        return start
+    return lambda arguments, queue: start(unshifted(arguments, entry.shifts), queue)
 
 
 def _first_line(error: Exception) -> str:

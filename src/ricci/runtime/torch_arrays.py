@@ -12,18 +12,21 @@ from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.ir.dtypes import SIGNED, DType
 from ricci.ir.tensor import ALIGNMENT
 from ricci.runtime.arrays import HOST, Layout, Library, Place, element_type
+from ricci.runtime.runner import FaultWord
 from ricci.targets.metal.mps import Binding
+from ricci.targets.shifts import BOUNDARY
 
 # These skip the dispatcher, which takes most of the time of a call on a small tensor.
 _guards: Any = torch._C._dynamo.guards
 _modes, _jit_state = torch._C._len_torch_dispatch_stack, torch._C._get_tracing_state
 _transforms, _autocast = torch._C._are_functorch_transforms_active, torch._C._is_any_autocast_enabled
 
-_DEVICE_TYPES = ("cpu", "cuda", "mps", "xpu")
+OWN_DEVICE = "ricci"  # the type of the device that `ricci.device` registers
 
 
-class _Torch(Library):
+class Torch(Library):
     address = staticmethod(torch.Tensor.data_ptr)
+    alignment = ALIGNMENT  # bytes, of a tensor that counts as aligned
 
     @staticmethod
     def key(array: torch.Tensor) -> Hashable:
@@ -32,7 +35,7 @@ class _Torch(Library):
             array.dtype,
             array.shape,
             array.stride(),
-            array.is_cpu or (array.device, address % ALIGNMENT),
+            array.is_cpu or (array.device, address % ALIGNMENT, not address % BOUNDARY),
             not address or array.is_neg(),
             array.requires_grad and torch.is_grad_enabled(),
         )
@@ -41,10 +44,10 @@ class _Torch(Library):
     def context() -> Hashable:
         if forward_ad._current_level >= 0 or _modes() or _jit_state() or _transforms():  # `is_watched`
             return True
-        return _autocast() and tuple(map(autocast_type, _DEVICE_TYPES))
+        return _autocast() and tuple(map(autocast_type, LIBRARIES))
 
     def recognizer(self, arrays: Sequence[Any]) -> Callable[[Sequence[Any]], bool] | None:
-        alignment, address, count = 1 if arrays[0].is_cpu else ALIGNMENT, self.address, len(arrays)
+        alignment, address, count = 1 if arrays[0].is_cpu else self.alignment, self.address, len(arrays)
         if self.context() or any(not address(array) or address(array) % alignment for array in arrays):
             return None
         # Dynamo's guard compares class, type, device, sizes, strides and `requires_grad` in one call.
@@ -67,7 +70,7 @@ class _Torch(Library):
 
     def plain(self, name: str, array: Any) -> Any:
         check_dense(name, array)
-        if array.device.type not in _DEVICE_TYPES:
+        if array.device.type not in LIBRARIES:
             raise ArgumentError(f"`{name}` is on the device {array.device}, for which Ricci has no target")
         if is_wrapper(array):
             raise UnsupportedError(
@@ -81,8 +84,17 @@ class _Torch(Library):
         dtype = dtype_of(name, array)
         if array.is_cpu:  # its kernels need no alignment
             return Layout(dtype, tuple(array.shape), array.stride())
-        aligned = array.data_ptr() % ALIGNMENT == 0
-        return Layout(dtype, tuple(array.shape), array.stride(), aligned, _place_of(array.device))
+        aligned = array.data_ptr() % self.alignment == 0
+        return Layout(dtype, tuple(array.shape), array.stride(), aligned, self.place_of(array.device))
+
+    def place_of(self, device: torch.device) -> Place:
+        """ROCm's builds of PyTorch call their devices cuda too."""
+        kind = "hip" if device.type == "cuda" and torch.version.hip else device.type
+        return Place(kind, device.index or 0)
+
+    def watch(self, word: FaultWord) -> None:
+        """Called before the kernels that report to this word are launched."""
+        word.check()
 
     def allocator(self, dtype: DType, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
         arguments = (
@@ -136,7 +148,7 @@ class _Torch(Library):
             torch.autograd.graph.increment_version(array)
 
 
-class _Mps(_Torch):
+class _Mps(Torch):
     """Here `data_ptr` is that of a buffer's object plus an offset, so distinct buffers seem to meet."""
 
     @property
@@ -149,11 +161,6 @@ class _Mps(_Torch):
 
     def queue(self, place: Place) -> Callable[[], Any]:
         return lambda: 0  # PyTorch chooses it
-
-
-def _place_of(device: torch.device) -> Place:
-    """ROCm's builds of PyTorch call their devices cuda too."""
-    return Place("hip" if device.type == "cuda" and torch.version.hip else device.type, device.index or 0)
 
 
 def check_dense(name: str, array: torch.Tensor) -> None:
@@ -188,4 +195,6 @@ def autocast_type(device: str) -> torch.dtype | None:
     return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
 
 
-TORCH, MPS = _Torch(), _Mps()
+TORCH, MPS = Torch(), _Mps()
+# By the type of a device. `ricci.device` adds its own.
+LIBRARIES: dict[str, Torch] = {"cpu": TORCH, "cuda": TORCH, "mps": MPS, "xpu": TORCH}

@@ -21,6 +21,7 @@ from ricci.schedules.capabilities import Capabilities
 from ricci.targets.dialect import Dialect
 from ricci.targets.legalize import legalize
 from ricci.targets.legalize.host_numbers import HostNumbers
+from ricci.targets.shifts import Shift
 
 _PAGE = 4096
 _compilers = ThreadPoolExecutor(os.cpu_count(), "ricci-compiler")
@@ -48,6 +49,7 @@ class Target:
     is_for_any_device: bool = field(default=False, compare=False)  # then other models' records serve too
     # What `source` shows, where that is the platform's own language and Ricci runs another.
     native: "Target | None" = field(default=None, compare=False)
+    has_addresses: bool = True  # else a kernel takes buffers, and `shifts` says where arrays start in them
 
     def source(self, kernel: Kernel) -> str:
         return self.dialect.print(legalize(kernel, self.dialect))
@@ -88,6 +90,7 @@ class Entry:
     waits: bool = False  # as in `Kernel`
     views: tuple[BoundView, ...] = ()  # once the sizes are known
     host_numbers: HostNumbers | None = None  # if `numbers` are not those that a launch passes
+    shifts: tuple[Shift, ...] = ()  # they make the last of `numbers`
     foreign: Foreign | None = None  # what runs in place of the source
 
     @property
@@ -219,6 +222,8 @@ class Accelerator(Device):
     """A device with memory of its own, to which host arrays must be copied."""
 
     default_queue: Any = 0
+    is_gpu = True  # and no driver that computes on the CPU
+    largest_array = 2**63  # bytes that a kernel can take as one array
 
     def mapped_word(self) -> tuple[Handle, Word]:
         """A word that kernels can write and the host can read: at once, where memory can be mapped."""

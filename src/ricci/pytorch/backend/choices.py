@@ -1,6 +1,7 @@
 """Sorts a graph's operators into those that are lowered, and those that PyTorch runs."""
 
 import operator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -9,10 +10,12 @@ from torch.fx import Graph, Node
 from ricci.ir.dtypes import TENSOR_TYPES, DType
 from ricci.notation.declarations import HIGHEST_RANK
 from ricci.pytorch.backend import vendor
+from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.lowerings import LOWERINGS
 from ricci.pytorch.backend.lowerings.table import Kind, Lowering
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import leaves
+from ricci.runtime.torch_arrays import OWN_DEVICE
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): dtype for name, dtype in TENSOR_TYPES.items()}
 HOST = torch.device("cpu")
@@ -31,11 +34,21 @@ def tensors_of(node: Node) -> list[torch.Tensor]:
     return [leaf for leaf in leaves(node.meta.get("val")) if isinstance(leaf, torch.Tensor)]
 
 
+def device_among(values: Iterable[Any]) -> torch.device:
+    """Where the kernels of a graph with these values run."""
+    devices = (value.device for value in values if isinstance(value, torch.Tensor))
+    return next((device for device in devices if device.type in ("cuda", OWN_DEVICE)), HOST)
+
+
+def has_float64(device: torch.device) -> bool:
+    return device.type != OWN_DEVICE or bool(open_device(device).target.capabilities.has_float64)
+
+
 def objection(tensor: torch.Tensor, device: torch.device) -> str:
     """Why kernels for the device cannot take the tensor, if they cannot."""
     if tensor.device != device or (device.type == "cuda" and torch.version.hip):
         return f"a tensor is on {tensor.device}"
-    if tensor.dtype not in DTYPES:
+    if tensor.dtype not in DTYPES or (tensor.dtype is torch.float64 and not has_float64(device)):
         return f"a tensor has the type {tensor.dtype}"
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor():
         return "a tensor is not plainly stored"
@@ -48,8 +61,7 @@ def is_host_number(value: Any) -> bool:
 
 
 def choose(graph: Graph, options: Options) -> Choices:
-    devices = (tensor.device for node in graph.nodes for tensor in tensors_of(node))
-    choices = Choices(next((device for device in devices if device.type == "cuda"), HOST), {}, {})
+    choices = Choices(device_among(tensor for node in graph.nodes for tensor in tensors_of(node)), {}, {})
     for node in graph.nodes:
         if node.target is operator.getitem:
             if whole := choices.lowered.get(node.all_input_nodes[0]):

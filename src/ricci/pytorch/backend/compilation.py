@@ -9,8 +9,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from ricci.errors import Error
 from ricci.ir.tensor import Program
-from ricci.pytorch.backend.choices import HOST
-from ricci.pytorch.backend.execution import open_device
+from ricci.pytorch.backend.choices import device_among
+from ricci.pytorch.backend.execution import open_device, target_of
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.partition import ACTIVATION
 from ricci.pytorch.backend.plan import Call, Kernels, Plan, leaves
@@ -30,7 +30,7 @@ def expect(module: GraphModule, options: Options) -> None:
     """Readies the processes that will schedule it, unless they would miss new tuning records."""
     if is_large(module) and not options.tune:
         values = leaves([node.meta.get("val", node.meta.get("example_value")) for node in module.graph.nodes])
-        device = next((x.device for x in values if isinstance(x, torch.Tensor) and x.is_cuda), HOST)
+        device = device_among(values)
         with suppress(Error):  # the graph may need no kernels
             crew.assemble(open_device(device).target)
 
@@ -52,9 +52,9 @@ def plan_for(module: GraphModule, options: Options) -> Plan:
 
 
 def _tune(programs: list[Program], where: torch.device, trials: int) -> None:
-    device = open_device(where)
+    device, name = open_device(where), target_of(where)
     problem = untuned_kernels(programs, device.target)
-    if problem and tuner.tune(problem, device, where.type, where.index or 0, trials, None).interrupted:
+    if problem and tuner.tune(problem, device, name, where.index or 0, trials, None).interrupted:
         raise KeyboardInterrupt
 
 

@@ -44,7 +44,10 @@ class Update:
 
 
 class Context:
-    def __init__(self, may_overwrite: Callable[[Tensor], bool], seed: Callable[[], Expr]) -> None:
+    def __init__(
+        self, may_overwrite: Callable[[Tensor], bool], seed: Callable[[], Expr], widest_float: DType
+    ) -> None:
+        self.widest_float = widest_float  # that the device has
         self.statements: list[Statement] = []
         self.depths: dict[Tensor, Expr] = {}  # the number of terms, for each result of a reduction
         self.products: set[Tensor] = set()  # those of them that a matrix product or its like made

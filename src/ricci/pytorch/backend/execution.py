@@ -14,12 +14,11 @@ from ricci.errors import ArgumentError, Error
 from ricci.ir.dtypes import UINT8
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
-from ricci.ir.tensor import ALIGNMENT
 from ricci.pytorch.backend.plan import Call, Kernels, Measure, Plan, Slot, Strided, leaves, slots_in
-from ricci.runtime.arrays import HOST, Place
+from ricci.runtime.arrays import HOST
 from ricci.runtime.runner import Bound, FaultWord
 from ricci.runtime.shortcuts import remember
-from ricci.runtime.torch_arrays import TORCH
+from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE, TORCH
 from ricci.targets.device import Accelerator, Device
 
 Slots: TypeAlias = list[Any]
@@ -33,7 +32,11 @@ _address = torch.Tensor.data_ptr
 
 
 def open_device(device: torch.device) -> Device:
-    return targets.find_device(device.type, device.index or 0)
+    return targets.find_device(target_of(device), device.index or 0)
+
+
+def target_of(device: torch.device) -> str:
+    return LIBRARIES[OWN_DEVICE].place_of(device).target if device.type == OWN_DEVICE else device.type
 
 
 def require(holds: bool, error: type[Error], *text: object) -> None:
@@ -47,6 +50,7 @@ class Runner:
     def __init__(self, plan: Plan, homes: Homes | None = None) -> None:
         self._boxed_call = True  # on the instance, since Dynamo's wrappers copy only those
         self.plan, self._words = plan, list[FaultWord]()
+        self._watch = LIBRARIES[plan.device.type].watch
         self._initial = [plan.constants.get(slot) for slot in range(plan.slots)]
         last = {slot: number for number, step in enumerate(plan.steps) for slot in _slots_of(step)}
         last |= dict.fromkeys(slots_in(plan.outputs), len(plan.steps))
@@ -83,7 +87,7 @@ class Runner:
 
     def __call__(self, arguments: list[Any]) -> Any:
         for word in self._words:
-            word.check()
+            self._watch(word)
         slots, sizes = self._initial.copy(), Sizes()
         slots[: len(arguments)] = arguments
         arguments.clear()
@@ -243,25 +247,29 @@ def _launching(
     homes: Mapping[int, torch.Tensor],
     sizes: Sizes,
 ) -> Action:
-    executable, place = step.executable, HOST if where.type == "cpu" else Place("cuda", where.index)
+    executable, library = step.executable, LIBRARIES[where.type]
+    place, alignment = HOST if where.type == "cpu" else library.place_of(where), library.alignment
+    handle, has_addresses = library.handle, library is TORCH
     inputs, results = step.slots[: len(executable.inputs)], step.results
     positions = {tensor.name: slot for tensor, slot in zip(executable.inputs, inputs)} | dict(step.scalars)
     bound = Bound(executable, open_device(where), sizes, positions)
-    makers = dict(zip(results, bound.allocators(TORCH, place)))
+    makers = dict(zip(results, bound.allocators(library, place)))
     if bound.arena_bytes:
-        makers[ARENA] = TORCH.allocator(UINT8, (bound.arena_bytes,), place)
+        makers[ARENA] = library.allocator(UINT8, (bound.arena_bytes,), place)
     makers |= {slot: partial(homes.__getitem__, slot) for slot in homes}
     allocate_arena, allocators = makers.pop(ARENA, None), list(makers.items())
-    queue, aligned = TORCH.queue(place), [i for i, t in enumerate(executable.inputs) if t.aligned]
+    queue, aligned = library.queue(place), [i for i, t in enumerate(executable.inputs) if t.aligned]
 
     def launch(slots: Slots) -> None:
         for slot, allocate in allocators:
             slots[slot] = allocate()
         addresses = [_address(slots[slot]) for slot in step.slots]
-        if place is not HOST and reduce(operator.or_, map(addresses.__getitem__, aligned), 0) % ALIGNMENT:
+        if place is not HOST and reduce(operator.or_, map(addresses.__getitem__, aligned), 0) % alignment:
             return launch_on_copies(slots)
+        if not has_addresses:
+            addresses = [handle(slots[slot]) for slot in step.slots]
         arena = allocate_arena and allocate_arena()
-        arena_address = 0 if arena is None else _address(arena)
+        arena_address = 0 if arena is None else handle(arena)
         if word or not executable.faults:
             return bound.launch(addresses, arena_address, word.handle if word else 0, slots, queue())
         fault = ctypes.c_int32()
@@ -271,7 +279,7 @@ def _launching(
 
     def launch_on_copies(slots: Slots) -> None:
         """Dynamo does not guard where a tensor starts."""
-        originals = {i: slots[inputs[i]] for i in aligned if _address(slots[inputs[i]]) % ALIGNMENT}
+        originals = {i: slots[inputs[i]] for i in aligned if _address(slots[inputs[i]]) % alignment}
         for i, tensor in originals.items():
             slots[inputs[i]] = _copy(tensor.detach(), tensor.stride())
         launch(slots)

@@ -13,6 +13,7 @@ from torch.fx.node import map_arg
 from ricci.pytorch.backend.choices import objection, tensors_of
 from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.lowerings.windows import slides
+from ricci.runtime.torch_arrays import OWN_DEVICE
 
 _MAX_POOLS = {
     aten.max_pool2d_with_indices_backward.default: 2,
@@ -63,7 +64,7 @@ def _is_plain(pool: Node) -> bool:
     values = [source.meta["val"] for source in pool.all_input_nodes]
     return all(
         isinstance(x, torch.Tensor)
-        and x.device.type in ("cpu", "cuda")
+        and x.device.type in ("cpu", "cuda", OWN_DEVICE)
         and not objection(x, x.device)
         and all(isinstance(number, int) for number in (*x.shape, *x.stride()))
         for x in values

@@ -12,13 +12,22 @@ from torch.fx.node import map_arg
 
 from ricci.errors import InternalError, UnsupportedError
 from ricci.ir import ops
-from ricci.ir.dtypes import FLOAT64, INT64, DType
+from ricci.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import ALIGNMENT, Program, Tensor, Write
+from ricci.ir.tensor import Program, Tensor, Write
 from ricci.pytorch.backend import storing
 from ricci.pytorch.backend.arrays import Array, converted, dense_strides, has_gaps
-from ricci.pytorch.backend.choices import DTYPES, VENDOR, choose, is_host_number, objection, tensors_of
+from ricci.pytorch.backend.choices import (
+    DTYPES,
+    HOST,
+    VENDOR,
+    choose,
+    has_float64,
+    is_host_number,
+    objection,
+    tensors_of,
+)
 from ricci.pytorch.backend.context import Context, Expected, Update
 from ricci.pytorch.backend.execution import require
 from ricci.pytorch.backend.lowerings.table import Kind, Lowering, aten
@@ -26,6 +35,7 @@ from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import Call, Measure, Slot, Strided, leaves, mapped
 from ricci.pytorch.backend.sizes import Sizes
 from ricci.pytorch.backend.stages import Stages
+from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE
 
 # They see the memory around their operand, though their results share none of it.
 _SEEING_STORAGE = {aten.as_strided_scatter.default, aten.as_strided_copy.default}
@@ -47,7 +57,8 @@ class Translation:
     def __init__(self, module: GraphModule, options: Options) -> None:
         self.module = module
         self.device, self.lowered, self.reasons = choose(module.graph, options)
-        self.context = Context(self._may_overwrite, cache(self._draw_seed))
+        widest_float = FLOAT64 if has_float64(self.device) else FLOAT32
+        self.context = Context(self._may_overwrite, cache(self._draw_seed), widest_float)
         self.stages, self.sizes = Stages(self.context.statements), Sizes()
         self.constants: dict[int, Any] = {}
         self.measures: list[Measure] = []
@@ -114,9 +125,9 @@ class Translation:
         expected = self._expected(value)
         if expected is None:
             return Slot(slot)
-        start = value.storage_offset()
+        start, alignment = value.storage_offset(), LIBRARIES[self.device.type].alignment
         is_aligned = value.is_cpu or (
-            isinstance(start, int) and start * value.element_size() % ALIGNMENT == 0
+            isinstance(start, int) and start * value.element_size() % alignment == 0
         )
         pairs = zip(expected.shape, expected.strides, dense_strides(expected.shape, range(value.dim())))
         layout = None if all(n is ops.ONE or a is b for n, a, b in pairs) else expected.strides
@@ -139,8 +150,11 @@ class Translation:
         return self._held(node.name, value, slot, [])
 
     def _draw_seed(self) -> Expr:
-        slot, options = self.stages.new_slot(), {"device": self.device}
+        is_number = self.device.type == OWN_DEVICE  # which has no generator but the CPU's
+        slot, options = self.stages.new_slot(), {"device": HOST if is_number else self.device}
         self.stages.add(Call(aten.randint.low, (*INT64.limits, []), options, Slot(slot), (), "host", "seed"))
+        if is_number:
+            return self._number(Slot(slot), INT64)
         tensor = Tensor("seed", INT64, ())
         self.stages.place(tensor, slot)
         return tensor.read(())

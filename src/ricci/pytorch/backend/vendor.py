@@ -31,6 +31,8 @@ def is_faster(node: Node) -> bool:
     if operator not in _MATMULS | _CONVOLUTIONS | _ATTENTION | _ATTENTION_GRADIENTS:
         return False
     args: Any = map_arg(node.args, lambda source: source.meta["val"])
+    if args[0].device.type not in _FEWEST_PRODUCTS:  # Ricci's own device has no vendor
+        return False
     if operator in _MATMULS:
         return _is_faster_matmul(*args[-2:])
     given = by_name(operator, args, dict(node.kwargs))

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from ricci.errors import UnsupportedError
 from ricci.pytorch.backend.overlaps import is_plain
 from ricci.pytorch.training.watch import Spec, Watch
+from ricci.runtime.torch_arrays import OWN_DEVICE
 
 _LITERALS = (NoneType, bool, int, float, str, torch.dtype)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
@@ -158,8 +159,10 @@ def check_plain(name: str, tensor: Tensor) -> None:
         raise UnsupportedError(f"`{name}` is lazy. Call the model once before compiling it.")
     if not is_plain(tensor):
         raise UnsupportedError(f"`{name}` is sparse, nested or a subclass ({type(tensor).__name__})")
-    if tensor.device.type not in ("cpu", "cuda"):
-        raise UnsupportedError(f"`{name}` is on the device {tensor.device}. Use the CPU or CUDA.")
+    if tensor.device.type not in ("cpu", "cuda", OWN_DEVICE):
+        raise UnsupportedError(
+            f"`{name}` is on the device {tensor.device}. Use the CPU or CUDA, or Vulkan, DirectX or OpenCL."
+        )
 
 
 def _is_literal(value: Any) -> bool:

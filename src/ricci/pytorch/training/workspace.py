@@ -69,6 +69,8 @@ def with_kept_seed(plan: Plan) -> Plan:
     def kept(step: Any) -> Any:
         if not (isinstance(step, Call) and step.role == "host" and step.operator is aten.randint.low):
             return step
+        if step.kwargs["device"] != plan.device:  # it is passed as a number
+            return step
         seed = torch.empty((), dtype=torch.int64, device=plan.device)
         return replace(step, operator=aten.randint.low_out, kwargs={"out": seed})
 

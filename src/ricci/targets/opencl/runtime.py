@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def target_for(
         shared_bytes=shared_bytes,
         has_float64=has_float64,
     )
-    return Target("opencl", capabilities, OpenCL())
+    return Target("opencl", capabilities, OpenCL(), has_addresses=False)
 
 
 def _choose_device(cl: Any) -> Any:
@@ -66,9 +66,9 @@ class OpenCLDevice(Accelerator):
         limits = device.max_compute_units, device.max_work_group_size, device.local_mem_size
         target = target_for(*limits, "cl_khr_fp64" in device.extensions)
         self.target = replace(target, device=f"{self.description}, {device.max_compute_units} units")
-        self.flush_bytes = min(256 << 20, device.max_mem_alloc_size) * bool(
-            device.type & pyopencl.device_type.GPU
-        )
+        self.is_gpu = bool(device.type & pyopencl.device_type.GPU)
+        self.flush_bytes = min(256 << 20, device.max_mem_alloc_size) * self.is_gpu
+        self._parts = lru_cache(4096)(self._new_part)
         # A kernel object holds its arguments, and NVIDIA's driver can crash if threads share a queue.
         self._lock = threading.RLock()
 
@@ -140,11 +140,17 @@ class OpenCLDevice(Accelerator):
             return memory
 
     def part(self, memory: Handle, offset: int, size: int) -> Handle:
-        with self._reporting("dividing the arena"):
-            return memory.get_sub_region(offset, size) if size else memory
+        return self._parts(memory, offset, size) if size else memory
+
+    def _new_part(self, memory: Handle, offset: int, size: int) -> Handle:
+        with self._reporting("dividing a buffer"):
+            if (whole := memory.associated_memobject) is not None:  # a part cannot be divided again
+                memory, offset = whole, offset + memory.offset
+            return memory.get_sub_region(offset, size)
 
     def free(self, memory: Handle) -> None:
         with self._reporting("freeing a buffer"):
+            self._parts.cache_clear()  # or they would keep it
             memory.release()
 
     def upload(self, memory: Handle, array: NDArray[Any]) -> None:

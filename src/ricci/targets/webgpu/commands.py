@@ -5,9 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ricci.targets.webgpu.native import tick_seconds
+from ricci.targets.webgpu.native import dispatch_recorder, tick_seconds
 
-_BATCH = 64  # passes
+_BATCH = 64  # kernels, or timestamps
+_CONSTANT_BYTES = 1 << 20
+_CONSTANT_STEP = 256  # bytes; the most that a device may ask of a uniform buffer's offset
 
 
 @dataclass
@@ -29,23 +31,43 @@ class Commands:
         self._usage, self._device = wgpu.BufferUsage, device
         self._encoder: Any = None
         self._clock: _Clock | None = None
-        self._passes = 0
+        self._work: Any = None  # the open pass. wgpu puts barriers between its kernels
+        self._kernels, self._record = 0, dispatch_recorder()
+        # The constants of all launches lie in one buffer, so that new numbers need no new bind group.
+        self.constants = device.create_buffer(
+            size=_CONSTANT_BYTES, usage=self._usage.UNIFORM | self._usage.COPY_DST
+        )
+        self._offsets: dict[bytes, int] = {}
+        self._sent, self._unsent = 0, bytearray()
         self._probe = device.create_buffer(size=4, usage=self._usage.COPY_SRC)
 
     def _pass(self, **options: Any) -> Any:
+        self._end_pass()
         self._encoder = self._encoder or self._device.create_command_encoder()
-        self._passes += 1
         return self._encoder.begin_compute_pass(**options)
 
-    def dispatch(self, pipeline: Any, bindings: Any, grid: tuple[int, int]) -> None:
-        """A kernel stays with the mark before it, or its time would hold the host's."""
-        if self._passes >= _BATCH and not self._clock:
+    def _end_pass(self) -> None:
+        work, self._work = self._work, None
+        if work:
+            work.end()
+
+    def _place(self, constants: bytes) -> int:
+        if self._sent + len(self._unsent) + len(constants) > _CONSTANT_BYTES:
             self.submit()
-        work = self._pass()
-        work.set_pipeline(pipeline)
-        work.set_bind_group(0, bindings)
-        work.dispatch_workgroups(*grid)
-        work.end()
+            self._offsets, self._sent = {}, 0
+        offset = self._offsets[constants] = self._sent + len(self._unsent)
+        self._unsent += constants + bytes(-len(constants) % _CONSTANT_STEP)
+        return offset
+
+    def dispatch(self, pipeline: Any, bindings: Any, constants: bytes, grid: tuple[int, int]) -> None:
+        """A kernel stays with the mark before it, or its time would hold the host's."""
+        if self._kernels >= _BATCH and not self._clock:
+            self.submit()
+        if (offset := self._offsets.get(constants)) is None:
+            offset = self._place(constants)
+        self._work = self._work or self._pass()
+        self._kernels += 1
+        self._record(self._work, pipeline, bindings, offset, grid)
 
     def stamp(self) -> Stamp:
         if self._clock and self._clock.used == _BATCH:
@@ -58,7 +80,11 @@ class Commands:
         return Stamp(clock, clock.used - 1)
 
     def submit(self) -> None:
-        encoder, self._encoder, self._clock, self._passes = self._encoder, None, None, 0
+        encoder, self._encoder, self._clock, self._kernels = self._encoder, None, None, 0
+        self._end_pass()
+        if unsent := self._unsent:
+            self._device.queue.write_buffer(self.constants, self._sent, unsent)
+            self._sent, self._unsent = self._sent + len(unsent), bytearray()
         if encoder:
             self._device.queue.submit([encoder.finish()])
 

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cache, cached_property, lru_cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -20,10 +20,11 @@ from ricci.targets.dialect import ENTRY
 from ricci.targets.legalize.constants import GRID_ROW, constant_words
 from ricci.targets.webgpu.commands import Commands
 from ricci.targets.webgpu.dialect import Wgsl
-from ricci.targets.webgpu.native import trusted_module
+from ricci.targets.webgpu.native import bind_group, trusted_module
 
 _CELL = 16  # bytes; the last cell of an array is read whole
 _PREFERRED = ("CPU", "Unknown", "IntegratedGPU", "DiscreteGPU")
+_MOST_GROUPS = 4096
 _listing = threading.Lock()
 
 
@@ -57,7 +58,7 @@ def target_for(api: Api, shared_bytes: int = 32 << 10, buffers: int = 28, cores:
         buffers=buffers,
         has_float64=False,
     )
-    return Target(api.target, capabilities, Wgsl(divides_cells=api is VULKAN))
+    return Target(api.target, capabilities, Wgsl(divides_cells=api is VULKAN), has_addresses=False)
 
 
 def target_here(api: Api) -> Target:
@@ -111,7 +112,8 @@ class WebGpuDevice(Accelerator):
             ) from None
         self._wgpu: Any = wgpu
         self._adapter = adapter = _choose_adapter(wgpu, api)
-        self._limits, is_gpu = adapter.limits, adapter.info["adapter_type"] != "CPU"
+        self._limits, self.is_gpu = adapter.limits, adapter.info["adapter_type"] != "CPU"
+        self.largest_array = self._limits["max-storage-buffer-binding-size"]
         # No interface of wgpu counts cores, and too many blocks cost less than too few.
         cores = {"DiscreteGPU": 128, "CPU": os.cpu_count() or 1}.get(adapter.info["adapter_type"], 32)
         limits = (
@@ -119,11 +121,11 @@ class WebGpuDevice(Accelerator):
             self._limits["max-storage-buffers-per-shader-stage"],
         )
         self.target = replace(target_for(api, *limits, cores), device=self.description)
-        self.flush_bytes = min(256 << 20, self._limits["max-storage-buffer-binding-size"]) * is_gpu
+        self.flush_bytes = min(256 << 20, self.largest_array) * self.is_gpu
         # Metal stamps a pass without work with 0, and allows only 32 sets of stamps at once.
         self._has_clock = "timestamp-query" in adapter.features and api is not METAL
         self._lock = threading.RLock()  # wgpu reports errors to whichever thread asks next
-        self._constants = lru_cache(1024)(self._new_constants)
+        self._groups: dict[Any, Any] = {}  # by a kernel and its arrays; a new one costs several launches
 
     @property
     def description(self) -> str:
@@ -143,30 +145,33 @@ class WebGpuDevice(Accelerator):
 
     @contextmanager
     def _reporting(self, doing: str) -> Iterator[None]:
-        wgpu = self._wgpu
         try:
             with self._lock:
                 yield
-        except (wgpu.GPUError, wgpu.GPUPipelineError) as error:
-            kind = AllocationError if isinstance(error, MemoryError) else TargetError
-            raise kind(f"wgpu failed while {doing}: {str(error)[:2000]}") from None
+        except (self._wgpu.GPUError, self._wgpu.GPUPipelineError) as error:
+            raise _failure(doing, error) from None
 
     def _load(self, entry: Entry) -> Any:
-        kinds = ["uniform", *["storage"] * entry.buffers]
+        kinds = [{"type": "uniform", "has_dynamic_offset": True}, *[{"type": "storage"}] * entry.buffers]
         with self._reporting("building a kernel"):
             device, stage = self._device, self._wgpu.ShaderStage.COMPUTE
-            entries = [
-                {"binding": n, "visibility": stage, "buffer": {"type": kind}} for n, kind in enumerate(kinds)
-            ]
+            entries = [{"binding": n, "visibility": stage, "buffer": kind} for n, kind in enumerate(kinds)]
             layout = device.create_bind_group_layout(entries=entries)
             return layout, device.create_compute_pipeline(
                 layout=device.create_pipeline_layout(bind_group_layouts=[layout]),
                 compute={"module": trusted_module(device, entry.source), "entry_point": ENTRY},
             )
 
-    def _new_constants(self, content: bytes) -> Part:
-        buffer = self._device.create_buffer_with_data(data=content, usage=self._wgpu.BufferUsage.UNIFORM)
-        return Part(buffer, 0, len(content))
+    def _new_group(self, layout: Any, constant_bytes: int, arrays: Sequence[Part]) -> Any:
+        if (needed := max(part.size for part in arrays)) > (largest := self.largest_array):
+            raise LimitError(
+                f"an array of {needed:,} bytes is past the limit of {self.description}, {largest:,}"
+            )
+        if len(self._groups) >= _MOST_GROUPS:
+            self._groups.clear()
+        constants = Part(self._commands.constants, 0, constant_bytes)
+        group = self._groups[layout, *arrays] = bind_group(self._device, layout, [constants, *arrays])
+        return group
 
     def launcher(self, entry: Entry, blocks: int) -> Launcher:
         dispatch = self.dispatcher(entry, (min(blocks, GRID_ROW), -(-blocks // GRID_ROW)))
@@ -183,19 +188,16 @@ class WebGpuDevice(Accelerator):
             raise LimitError(
                 f"a kernel needs {grid[0] * grid[1]:,} blocks, more than {self.description} can number"
             )
-        (layout, pipeline), largest = self.load(entry), self._limits["max-storage-buffer-binding-size"]
+        (layout, pipeline), groups, lock = self.load(entry), self._groups, self._lock
+        record, failures = self._commands.dispatch, self._wgpu.GPUError
 
         def dispatch(constants: bytes, arrays: Sequence[Part]) -> None:
-            if (needed := max(part.size for part in arrays)) > largest:
-                raise LimitError(
-                    f"an array of {needed:,} bytes is past the limit of {self.description}, {largest:,}"
-                )
-            with self._reporting("launching a kernel"):
-                bound = enumerate([self._constants(constants), *arrays])
-                entries = [{"binding": number, "resource": part._asdict()} for number, part in bound]
-                self._commands.dispatch(
-                    pipeline, self._device.create_bind_group(layout=layout, entries=entries), grid
-                )
+            try:
+                with lock:
+                    group = groups.get((layout, *arrays)) or self._new_group(layout, len(constants), arrays)
+                    record(pipeline, group, constants, grid)
+            except failures as error:
+                raise _failure("launching a kernel", error) from None
 
         return dispatch
 
@@ -212,6 +214,7 @@ class WebGpuDevice(Accelerator):
 
     def free(self, memory: Handle) -> None:
         """A buffer goes with its last reference, which a waiting command may hold."""
+        self._groups.clear()
 
     def upload(self, memory: Handle, array: NDArray[Any]) -> None:
         content = array.reshape(-1).view(np.uint8)
@@ -243,6 +246,11 @@ class WebGpuDevice(Accelerator):
     def synchronize(self) -> None:
         with self._reporting("waiting for the device"):
             self._commands.wait()
+
+
+def _failure(doing: str, error: Exception) -> Exception:
+    kind = AllocationError if isinstance(error, MemoryError) else TargetError
+    return kind(f"wgpu failed while {doing}: {str(error)[:2000]}")
 
 
 def _whole_cells(size: int) -> int:

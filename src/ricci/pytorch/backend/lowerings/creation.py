@@ -3,7 +3,7 @@
 from typing import Any
 
 from ricci.ir import ops
-from ricci.ir.dtypes import FLOAT64, INDEX
+from ricci.ir.dtypes import INDEX
 from ricci.ir.expr import Expr
 from ricci.pytorch.backend.arrays import Array, Number
 from ricci.pytorch.backend.context import Context
@@ -43,7 +43,7 @@ def _fill(c: Context, _: Array, value: Array) -> Array:
 @lowers(aten.arange.start_step)
 def _arange(c: Context, start: Number, end: Number = 0, step: Number = 1, **_: Any) -> Array:
     are_whole = all(n.dtype is INDEX if isinstance(n, Expr) else isinstance(n, int) for n in (start, step))
-    dtype = INDEX if are_whole or c.dtype.is_integer else FLOAT64
+    dtype = INDEX if are_whole or c.dtype.is_integer else c.widest_float
     first, stride = (ops.cast(ops.lift(number, dtype), dtype) for number in (start, step))
     return c.map(lambda i: first + ops.cast(i, dtype) * stride)
 
