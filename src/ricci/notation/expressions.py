@@ -45,6 +45,7 @@ class Scope:
     numbers: Mapping[str, Value]  # scalars, constants and sizes
     tensors: dict[str, Tensor]  # the latest version of each
     types: dict[str, DType] = field(default_factory=dict)  # of intermediates that are stored wider
+    quiet_division: bool = False
 
     def type_of(self, name: str) -> DType:
         return self.types.get(name, self.tensors[name].dtype)
@@ -177,7 +178,7 @@ class Translator:
         raise Refusal("`^` is not part of the notation", "Use `**` for a power, or `bitwise_xor`.")
 
     def _division(self, node: ast.BinOp, a: Value, b: Value) -> Value:
-        if isinstance(node.op, ast.Div) and not self._in_subscript:
+        if isinstance(node.op, ast.Div) and not (self._in_subscript or self.scope.quiet_division):
             cure = "Write `//` if that is meant, or make one side a float."
             self.source.warn(node, "`/` between two integers rounds down", cure)
         operands = values.meet([a, b])

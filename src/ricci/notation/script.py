@@ -36,8 +36,10 @@ class Script:
         outputs: Sequence[str] | None,
         constants: Mapping[str, float],
         tf32: bool = False,
+        quiet_division: bool = False,
     ) -> None:
         self.tf32 = tf32
+        self.quiet_division = quiet_division  # in Antares' programs, `/` between integers is no slip
         self.source: Source
         self.source, self.statements = syntax.parse(text)
         self.constants = dict(constants)

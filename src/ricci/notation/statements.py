@@ -50,7 +50,7 @@ def elaborate(
     def spell(size: Expr) -> str:
         return str(substitute(size, {symbol: ops.const(value) for symbol, value in (sizes or {}).items()}))
 
-    scope = Scope(script.source, numbers, dict(tensors))
+    scope = Scope(script.source, numbers, dict(tensors), quiet_division=script.quiet_division)
     requirements: list[Requirement] = []
     statements: list[Statement] = []
     for assignment in script.statements:

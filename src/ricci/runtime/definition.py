@@ -14,7 +14,7 @@ from ricci.transforms.gradient.programs import Saved
 
 
 def written_out(script: Script) -> tuple[dict[str, Any], list[list[Any]]]:
-    """The arguments of `ricci.op`, and the steps that lead from its script to this one."""
+    """The arguments of `op_of`, and the steps that lead from its script to this one."""
     if isinstance(script, DerivedScript):
         arguments, steps = written_out(script.base)
         return arguments, [*steps, _step(script)]
@@ -24,6 +24,7 @@ def written_out(script: Script) -> tuple[dict[str, Any], list[list[Any]]]:
         "outputs": script.outputs,
         "constants": script.constants,
         "tf32": script.tf32,
+        **({"quiet_division": True} if script.quiet_division else {}),
     }, []
 
 

@@ -242,6 +242,20 @@ def op(
         constants: Names to compile in, such as ``{"g": 4}``.
         tf32: Permits rounding float32 operands to TF32, so that matrix units can multiply them.
     """
+    return op_of(ir, inputs, outputs, name, target, constants, tf32)
+
+
+def op_of(
+    ir: str,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+    name: str | None = None,
+    target: str | None = None,
+    constants: Mapping[str, float] | None = None,
+    tf32: bool = False,
+    quiet_division: bool = False,
+) -> Op:
+    """`ricci.op`, with the option that only programs written for Antares need."""
     if target is not None:
         targets.check_name(target)
     if name is not None and not isinstance(name, str):
@@ -250,7 +264,8 @@ def op(
     if constants is not None and not named:
         raise ArgumentTypeError("`constants` maps names to numbers, as in {'g': 4}")
     numbers = {key: as_number(key, value) for key, value in (constants or {}).items()}
-    script = Script(ir, _strings("inputs", inputs), _strings("outputs", outputs), numbers, bool(tf32))
+    inputs, outputs = _strings("inputs", inputs), _strings("outputs", outputs)
+    script = Script(ir, inputs, outputs, numbers, bool(tf32), bool(quiet_division))
     return Op(script, name or script.outputs[-1], target)
 
 
@@ -259,7 +274,7 @@ def op_from(text: str) -> Op:
     try:
         arguments = json.loads(text)
         steps = arguments.pop("steps")
-        base = op(**arguments)
+        base = op_of(**arguments)
         script = definition.after_steps(base._script, steps)
     except Error:
         raise
