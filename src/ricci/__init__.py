@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from ricci.errors import Error
 
-__all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "package", "profile"]
+__all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "ops", "package", "profile"]
 __all__ += ["cutlass", "device", "synchronize", "train", "tropical"]
 __version__ = "0.1.0"
 
@@ -22,6 +22,7 @@ _HOMES = {
     "einsum": "library.einsum",
     "explain": "torch_hooks",
     "load": "aot.loading",
+    "ops": "library.named",
     "package": "packages",
     "profile": "runtime.profiler",
 }
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from ricci import cutlass, train, tropical
     from ricci.aot.loading import load
     from ricci.library.einsum import einsum
+    from ricci.library.named import ops
     from ricci.packages import package
     from ricci.runtime.device_arrays import asarray
     from ricci.runtime.op import Op, op, synchronize

@@ -41,6 +41,14 @@ class StorageError(Error, OSError):
     """A file of the user's cannot be read or written."""
 
 
+class MissingFileError(StorageError, FileNotFoundError):
+    """A file of the user's is not there."""
+
+
+class UnknownOpError(Error, AttributeError):
+    """No saved or built-in op has this name."""
+
+
 class PackageError(Error, ValueError):
     """A file is no package, or is damaged, or has a newer format."""
 

@@ -9,7 +9,7 @@ from ricci import targets, torch_hooks
 from ricci.errors import ArgumentError, ArgumentTypeError, Error
 from ricci.ir.printer import show_program, show_signature
 from ricci.notation.script import Script
-from ricci.runtime import arrays, definition
+from ricci.runtime import arrays, catalogue, definition, saved_ops
 from ricci.runtime.arguments import Arguments, as_number, in_order
 from ricci.runtime.delivery import Delivery
 from ricci.runtime.gradients import GradientScript, SavingScript, worth_saving
@@ -185,6 +185,18 @@ class Op:
             )
         return self._gradients[key]
 
+    def save(self) -> Self:
+        """Keeps the op under its name, for any process to find in `ricci.ops`, and returns it."""
+        arguments, steps = definition.written_out(self._script)
+        if steps:
+            raise ArgumentError(
+                f"`{self.name}` is derived from another op. Save that one, and derive it again."
+            )
+        saved_ops.check_name(self.name)
+        saved_ops.write(self.name, {**arguments, "target": self._variants.target})
+        catalogue.forget(self.name)
+        return self
+
     def _training(self, wrt: tuple[str, ...], args: Sequence[Any]) -> "Training":
         """What is worth saving depends on the sizes, so this is for arguments like these."""
         return self._training_for(wrt, self._variants.preview(args, {}).signature)
@@ -236,7 +248,7 @@ def op(
         inputs: Declarations such as ``["x=float32[N:4096, 128]", "eps=float32"]``. Without them, types
             and sizes come from the call, and arguments are in the order of their first appearance.
         outputs: The results to return. The default is the last statement's.
-        name: For reports. The default is the last output's.
+        name: For reports, and for `save`. The default is the last output's.
         target: ``cpu``, ``cuda``, ``vulkan`` or another back end, optionally with an architecture, as in
             ``cuda:sm_90a``. The default is where the arguments live.
         constants: Names to compile in, such as ``{"g": 4}``.
