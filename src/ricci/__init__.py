@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 from ricci.errors import Error
 
 __all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "ops", "package", "profile"]
-__all__ += ["cutlass", "device", "synchronize", "train", "tropical"]
+__all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "ops", "package", "profile"]
+__all__ += ["compat", "cutlass", "device", "synchronize", "train", "tropical"]
 __version__ = "0.1.0"
 
 # Each loads on first use, so that a process which only runs a package never imports the compiler.
@@ -28,7 +29,7 @@ _HOMES = {
 }
 
 if TYPE_CHECKING:
-    from ricci import cutlass, train, tropical
+    from ricci import compat, cutlass, train, tropical
     from ricci.aot.loading import load
     from ricci.library.einsum import einsum
     from ricci.library.named import ops

@@ -7,6 +7,8 @@ import typer
 
 import ricci
 from ricci.cli import (
+    antares,
+    autort,
     bench,
     cache,
     cutlass,
@@ -40,6 +42,8 @@ app.command()(inspect.inspect)
 app.command()(doctor.doctor)
 app.add_typer(cutlass.app, name="cutlass")
 app.add_typer(cache.app, name="cache")
+app.command()(autort.autort)
+app.add_typer(antares.app, name="antares")
 
 
 def _show_version(wanted: bool) -> None:

@@ -20,6 +20,7 @@ from ricci.notation.declarations import Declaration
 from ricci.notation.script import Script
 from ricci.notation.source import nearest
 from ricci.runtime.arguments import Arguments, missing
+from ricci.runtime.op import op_of
 from ricci.runtime.tuner import Outcome
 from ricci.runtime.variants import Variants
 
@@ -36,6 +37,7 @@ class Job:
         outputs: list[str] | None,
         target: str | None,
         cutlass: list[str] | None = None,
+        quiet_division: bool = False,
     ) -> None:
         for folder in cutlass or ():
             offer(Registry(path_from("--cutlass", folder)))
@@ -46,13 +48,13 @@ class Job:
         self.values = given.values
         self._declarations = [str(_with_hints(d, self.values)) for d in given.declarations.values()]
         selected = [name.strip() for names in outputs for name in names.split(",")] if outputs else None
-        self._script = self._parse(selected)
+        self._script = self._parse(selected, quiet_division)
         self.outputs, self.written = self._script.outputs, sorted(self._script.written)
         self._check_names()
 
-    def _parse(self, outputs: list[str] | None) -> Script:
+    def _parse(self, outputs: list[str] | None, quiet_division: bool) -> Script:
         try:
-            return Script(self._text, self._declarations, outputs, self._constants)
+            return Script(self._text, self._declarations, outputs, self._constants, False, quiet_division)
         except NotationError as error:
             advice = str(error).replace("Declare it in `inputs`", f"Add {_TENSOR_FORMS}")
             raise NotationError(advice) from None
@@ -73,12 +75,13 @@ class Job:
                 raise missing(script, parameter, f"Add `-i {name}=NUMBER`.")
 
     def op(self, target: str | None = None) -> ricci.Op:
-        return ricci.op(
+        return op_of(
             self._text,
             self._declarations,
             outputs=self.outputs,
             target=target or self.target,
             constants=self._constants,
+            quiet_division=self._script.quiet_division,
         )
 
     @property

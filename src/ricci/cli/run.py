@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import typer
@@ -28,6 +28,11 @@ from ricci.transforms.simplify import drop_unused
 CHECK_FAILED = 3  # an exit status: 1 is for errors, and 2 for misused options
 
 Values = dict[str, Any]
+
+
+class Measured(NamedTuple):
+    report: Values
+    comparisons: list[Comparison]
 
 
 def run(
@@ -55,7 +60,19 @@ def run(
     if tolerance is not None and not math.isfinite(tolerance):
         raise typer.BadParameter("it must be a finite number.", param_hint="--tolerance")
     job = Job(program, inputs, constants, outputs, target, cutlass)
-    paths = _paths(files or [], job.outputs)
+    finish(measure(job, check, tolerance, seed, repeats, _paths(files or [], job.outputs)), as_json, {})
+
+
+def measure(
+    job: Job,
+    check: bool,
+    tolerance: float | None = None,
+    seed: int = 0,
+    repeats: int | None = None,
+    paths: Mapping[str, Path] | None = None,
+) -> Measured:
+    """Runs, times and checks the job, and saves its outputs to `paths`."""
+    paths = paths or {}
     for declared in job.to_generate:
         job.shape(declared)  # a size with no value is an error here, where data must be made
     op = job.op()
@@ -96,11 +113,16 @@ def run(
             for name, path in paths.items()
         ],
     }
+    return Measured(report, comparisons)
+
+
+def finish(measured: Measured, as_json: bool, further_fields: Values) -> None:
+    """Prints the report, and sets the exit status."""
     if as_json:
-        terminal.show_json(report)
+        terminal.show_json(measured.report | further_fields)
     else:
-        terminal.show_rows(_rows(report, comparisons))
-    if not passed:
+        terminal.show_rows(_rows(*measured))
+    if any(comparison.mismatches for comparison in measured.comparisons):
         raise typer.Exit(CHECK_FAILED)
 
 
