@@ -11,8 +11,9 @@ from ricci.errors import ArgumentTypeError, StorageError
 from ricci.library import named
 from ricci.runtime.catalogue import Catalogue
 from ricci.runtime.profiler import profile
+from ricci.torch_hooks import device
 
-__all__ = ["download", "export", "ops", "profile"]
+__all__ = ["device", "download", "export", "ops", "profile"]
 
 
 def _find(name: str) -> Exported:

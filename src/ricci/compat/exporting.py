@@ -4,8 +4,10 @@ import os
 import re
 from collections.abc import Sequence
 
+from ricci import torch_hooks
 from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.runtime import saved_ops
+from ricci.runtime.arrays import library_of
 from ricci.runtime.op import Op, op_of
 from ricci.runtime.tuner import Outcome
 from ricci.runtime.variants import Variants
@@ -43,7 +45,13 @@ def trials_in(config: str | None) -> int:
 
 
 def default_target() -> str:
-    return os.environ.get("RICCI_TARGET") or "cpu"
+    """Where an op runs on the tensors of `ricci.device()`."""
+    try:
+        import torch
+    except ImportError:
+        return os.environ.get("RICCI_TARGET") or "cpu"
+    tensor = torch.empty(1, device=torch_hooks.device())
+    return library_of(tensor).layout("tensor", tensor).place.target
 
 
 def tune(op: Op, trials: int, target: str) -> Outcome:
