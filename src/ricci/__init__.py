@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 from ricci.errors import Error
 
 __all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "ops", "package", "profile"]
-__all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "ops", "package", "profile"]
 __all__ += ["compat", "cutlass", "device", "synchronize", "train", "tropical"]
 __version__ = "0.1.0"
 

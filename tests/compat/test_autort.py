@@ -1,12 +1,15 @@
 import copy
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import ricci
-from ricci.compat import autort
+from ricci.compat import autort, perform
 from ricci.tuning import store
+from tests.runtime.processes import output_of, start
 from tests.support.homes import forget_ops
+from tests.support.toolchains import require_target
 
 torch = pytest.importorskip("torch")
 
@@ -151,3 +154,33 @@ def test_calls_join_a_compiled_graph():
     compiled = torch.compile(model, backend="eager", fullgraph=True)
     torch.testing.assert_close(compiled(x), torch.nn.functional.rms_norm(3 * x + 1, [8], x, 1e-5))
     torch.compiler.reset()
+
+
+def test_perform_leaves_out_the_first_call(monkeypatch, capsys):
+    clock = SimpleNamespace(now=0.0, perf_counter=lambda: clock.now)
+
+    def call():
+        clock.now += 1 / 64 if clock.now else 8
+
+    monkeypatch.setattr(perform, "time", clock)
+    assert autort.perform(call, text="mine") == 1 / 64
+    assert capsys.readouterr().out.startswith("mine: 15.6")
+
+
+def test_scripts_run_on_riccis_own_device():
+    """In a process of its own, since a device stays registered."""
+    code = """
+import torch
+from ricci.compat import autort
+from ricci.compat.antares import CustomOp
+
+device = autort.device()
+v = torch.tensor([4, 0, 5], dtype=torch.int32).to(device)
+autort.export(ir="flags[v[N] % 3, N] = 1", inputs=["v=int32[N]", "flags=int32[3, N]"], name="mark")
+flags = autort.ops.mark(v, torch.zeros(3, 3, dtype=torch.int32).to(device))
+is_set = CustomOp("y[R, N] = flags[R, N] > 0", {"flags": flags}, device=device).emit()(flags)
+assert is_set.device == device != torch.device("cpu") and is_set.dtype == torch.int8
+print(is_set.cpu().tolist())
+"""
+    printed = output_of(start(code, RICCI_TARGET=require_target("vulkan")))
+    assert printed == "[[0, 1, 0], [1, 0, 0], [0, 0, 1]]"

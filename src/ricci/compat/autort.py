@@ -7,13 +7,14 @@ from typing import Any
 from ricci.compat import exporting
 from ricci.compat.download import download
 from ricci.compat.exported import Exported
+from ricci.compat.perform import perform
 from ricci.errors import ArgumentTypeError, StorageError
 from ricci.library import named
 from ricci.runtime.catalogue import Catalogue
 from ricci.runtime.profiler import profile
 from ricci.torch_hooks import device
 
-__all__ = ["device", "download", "export", "ops", "profile"]
+__all__ = ["device", "download", "export", "ops", "perform", "profile"]
 
 
 def _find(name: str) -> Exported:
