@@ -1,6 +1,7 @@
 """The only imports that run upwards: from ops to `ricci.pytorch`, which loads when a call needs it."""
 
 import importlib.util
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -13,6 +14,11 @@ if TYPE_CHECKING:
     from ricci.runtime.op import Detour, Op
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def untraced(method: Callable[..., Any]) -> Any:
+    """Inside torch.compile, Dynamo would trace the compiler itself."""
+    return sys.modules["torch"].compiler.disable(method) if "torch._dynamo" in sys.modules else method
 
 
 def find_detour(op: "Op", args: Sequence[Any], out: Any) -> "Detour | None":

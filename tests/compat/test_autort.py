@@ -184,3 +184,10 @@ print(is_set.cpu().tolist())
 """
     printed = output_of(start(code, RICCI_TARGET=require_target("vulkan")))
     assert printed == "[[0, 1, 0], [1, 0, 0], [0, 0, 1]]"
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_a_compiled_function_may_be_the_first_to_name_an_op():
+    a = torch.arange(4.0).view(2, 2)
+    torch.testing.assert_close(torch.compile(lambda: autort.ops.gemm_f32(a, a), backend="eager")(), a @ a)
+    torch.compiler.reset()

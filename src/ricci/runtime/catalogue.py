@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 from weakref import WeakSet
 
+from ricci import torch_hooks
 from ricci.errors import UnknownOpError
 from ricci.notation.source import nearest
 
@@ -21,6 +22,10 @@ class Catalogue(Generic[_Found]):
     def __getattr__(self, name: str) -> _Found:
         if name.startswith("_"):
             raise AttributeError(name)
+        found: _Found = torch_hooks.untraced(self._look_up)(name)
+        return found
+
+    def _look_up(self, name: str) -> _Found:
         if (found := self._find(name)) is None:
             cure = nearest(name, dir(self), f"There are: {', '.join(dir(self))}.")
             raise UnknownOpError(f"no saved or built-in op is named `{name}`. {cure}")

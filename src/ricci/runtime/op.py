@@ -1,7 +1,6 @@
 """The callable that `ricci.op` returns."""
 
 import json
-import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
@@ -25,11 +24,6 @@ class Detour(NamedTuple):
 
     call: Call
     is_repeatable: bool = False  # whether it suits any arguments with the same key
-
-
-def _untraced(method: Callable[..., Any]) -> Any:
-    """Inside torch.compile, Dynamo would trace the compiler itself."""
-    return sys.modules["torch"].compiler.disable(method) if "torch._dynamo" in sys.modules else method
 
 
 class Op:
@@ -67,7 +61,7 @@ class Op:
         result = shortcut and shortcut(args, out)
         if result is not None:
             return result
-        return _untraced(self._call_carefully)(args, out)
+        return torch_hooks.untraced(self._call_carefully)(args, out)
 
     def _is_an_input(self, args: Sequence[Any]) -> bool:
         """`out=` is the op's own input of that name, unless that was passed by position."""
@@ -91,7 +85,7 @@ class Op:
             return latest[1](args, None)
         shortcut = shortcuts.by_key.get(shortcuts.key(args, None))
         result = shortcut and shortcut(args, None)
-        return _untraced(self._run_carefully)(args, None, shortcuts) if result is None else result
+        return torch_hooks.untraced(self._run_carefully)(args, None, shortcuts) if result is None else result
 
     def _run_carefully(self, args: Sequence[Any], out: Any, shortcuts: Shortcuts) -> Any:
         arguments = Arguments(self._script, args)

@@ -60,7 +60,7 @@ def read(name: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError) as error:
         raise damaged(name, str(error)) from None
     if not isinstance(saved, dict) or type(saved.get("format")) is not int:
-        raise damaged(name, "it lacks `format`")
+        raise damaged(name, "it lacks `format`, a whole number")
     if saved["format"] > FORMAT:
         raise StorageError(f"`{path}` has format {saved['format']}, which needs a newer Ricci")
     if "ir" not in saved:
