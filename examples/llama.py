@@ -24,13 +24,14 @@ SHAPES = {
     "llama-2-7b": {"hidden_size": 4096, "intermediate_size": 11008, "num_hidden_layers": 32},
     "tiny": {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4},
 }
+TARGETS = "vulkan", "directx", "opencl"  # for which PyTorch has no device
 INT4_PRODUCT = "y[M, N] +=! x[M, K] * s[K // {group}, N] * (bitwise_and(q[K // 8, N] >> (K % 8 * 4), 15) - 8)"
 INT4_PRODUCTS = {group: ricci.op(INT4_PRODUCT.format(group=group)) for group in (8, 16, 32, 64, 128)}
 
 
 def laid_out(x: Tensor) -> Tensor:
     """A GPU's threads share the sum of one output, while a CPU's lanes each take an output."""
-    return x.T.contiguous().T if x.is_cuda else x.contiguous()
+    return x.contiguous() if x.is_cpu else x.T.contiguous().T
 
 
 class Int4Linear(nn.Module):
@@ -112,7 +113,7 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--random", choices=SHAPES, help="time this shape with random weights instead")
     parser.add_argument("--int4", action="store_true", help="quantise the weights of every linear layer")
     parser.add_argument("--group", type=int, choices=INT4_PRODUCTS, default=32, help="weights to a scale")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu")
+    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", help=f"torch's, or {', '.join(TARGETS)}")
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="default: by device")
     parser.add_argument("--tokens", type=int, default=128, help="the most to generate")
     parser.add_argument("--cache", type=int, default=512, help="its length in tokens, the prompt included")
@@ -122,9 +123,13 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
 
 def main(arguments: list[str] | None = None) -> list[int]:
     options = parse(arguments)
-    dtype = getattr(torch, options.dtype or ("float32" if options.device == "cpu" else "bfloat16"))
+    try:
+        device = ricci.device(options.device) if options.device in TARGETS else torch.device(options.device)
+    except (ricci.Error, RuntimeError) as error:
+        sys.exit(str(error))
+    dtype = getattr(torch, options.dtype or ("bfloat16" if device.type == "cuda" else "float32"))
     if options.random:
-        with torch.device(options.device):
+        with device:
             model = AutoModelForCausalLM.from_config(LlamaConfig(**SHAPES[options.random]), dtype=dtype)
         prompt, stops, streamer = list(range(16)), [], None
     else:
@@ -135,7 +140,7 @@ def main(arguments: list[str] | None = None) -> list[int]:
     if not 0 < len(prompt) < options.cache:
         sys.exit(f"the prompt has {len(prompt)} tokens, but this --cache takes 1 to {options.cache - 1}")
     count = min(options.tokens, options.cache - len(prompt))
-    model.to(options.device).eval()
+    model.to(device).eval()
     if options.int4:
         quantise(model, options.group)
 

@@ -31,6 +31,7 @@ SOURCES = {
     "digits": "https://ossci-datasets.s3.amazonaws.com/mnist/",
 }
 DEBIAN = Path("/usr/share/datasets/fashion-mnist")
+DEVICES = "cpu", "cuda", "vulkan", "directx", "opencl"
 PARTS = [
     f"{split}-{part}" for split in ("train", "t10k") for part in ("images-idx3-ubyte", "labels-idx1-ubyte")
 ]
@@ -132,10 +133,11 @@ def _folder(options: argparse.Namespace) -> Path:
 
 @torch.no_grad()
 def accuracy(model: nn.Module, test: Split) -> float:
+    device = next(model.parameters()).device
     model.eval()
-    guesses = torch.cat([model(images).argmax(1) for images in test.images.split(500)])
+    guesses = torch.cat([model(images.to(device)).argmax(1) for images in test.images.split(500)])
     model.train()
-    return (guesses == test.labels).float().mean().item()
+    return (guesses == test.labels.to(device)).float().mean().item()
 
 
 def make_optimizer(model: nn.Module, rate: float, steps: int) -> tuple[torch.optim.SGD, Callable[[], None]]:
@@ -149,20 +151,19 @@ def train(model: nn.Module, data: Split, test: Split, options: argparse.Namespac
     rank, ranks = (dist.get_rank(), dist.get_world_size()) if dist.is_initialized() else (0, 1)
     count, size = len(data.labels) // ranks, max(1, options.batch // ranks)  # on each rank
     optimizer, advance_schedule = make_optimizer(model, options.lr, options.epochs * math.ceil(count / size))
-    shuffler = torch.Generator().manual_seed(options.seed)
+    shuffler, device = torch.Generator().manual_seed(options.seed), next(model.parameters()).device
     with Progress(
         *Progress.get_default_columns(), TextColumn("{task.fields[note]}"), disable=rank > 0
     ) as bars:
         bar, start = bars.add_task("compiling", total=None, note=""), time.perf_counter()
-        step = ricci.train.compile(
-            model, F.cross_entropy, optimizer, (data.images[:size], data.labels[:size])
-        )
+        example = data.images[:size].to(device), data.labels[:size].to(device)
+        step = ricci.train.compile(model, F.cross_entropy, optimizer, example)
         for epoch in range(1, options.epochs + 1):
             order = torch.randperm(len(data.labels), generator=shuffler)[rank::ranks][:count]
             batches = order.to(data.labels.device).split(size)
             bars.reset(bar, total=len(batches), description=f"epoch {epoch}", note="")
             for number, batch in enumerate(batches, 1):
-                loss = step(data.images[batch], data.labels[batch])
+                loss = step(data.images[batch].to(device), data.labels[batch].to(device))
                 advance_schedule()
                 if number % 20 == 0 or number == len(batches):  # reading a loss waits for the device
                     bars.update(bar, completed=number, note=f"loss {loss.item():.3f}")
@@ -190,7 +191,7 @@ def parser(description: str, epochs: int, rate: float) -> argparse.ArgumentParse
         "--data", type=Path, metavar="FOLDER", help=f"default: {DEBIAN}, else fetched to data/"
     )
     parser.add_argument("--fetch", choices=SOURCES, help="download the files that the folder lacks")
-    parser.add_argument("--device", choices=["cpu", "cuda"], help="default: cuda if there is one")
+    parser.add_argument("--device", choices=DEVICES, help="default: cuda if there is one")
     parser.add_argument("--epochs", type=_positive, default=epochs)
     parser.add_argument("--batch", type=_positive, default=128, help="over all processes")
     parser.add_argument("--lr", type=_rate, default=rate, help="the highest learning rate")
@@ -204,14 +205,18 @@ def run(build: Callable[[int, int], nn.Module], options: argparse.Namespace) -> 
     if device == "cuda" and not torch.cuda.is_available():
         sys.exit("PyTorch finds no CUDA device")
     if dist.is_available() and dist.is_torchelastic_launched():
+        if device not in ("cpu", "cuda"):
+            sys.exit(f"PyTorch has no collectives for {device}. Run one process.")
         if device == "cuda":
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         dist.init_process_group("nccl" if device == "cuda" else "gloo")
     try:
-        data, test = (Split(*(part.to(device) for part in split)) for split in load(_folder(options)))
+        where = torch.device("cuda") if device == "cuda" else ricci.device(device)
+        home = "cuda" if device == "cuda" else "cpu"  # Vulkan may bind no array as large as the images
+        data, test = (Split(*(part.to(home) for part in split)) for split in load(_folder(options)))
         torch.manual_seed(options.seed)
         classes = int(max(data.labels.max(), test.labels.max())) + 1
-        return train(build(data.images[0].numel(), classes).to(device), data, test, options)
+        return train(build(data.images[0].numel(), classes).to(where), data, test, options)
     except (DataError, ricci.Error) as error:
         sys.exit(str(error))
     finally:
