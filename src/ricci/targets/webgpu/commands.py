@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ricci.targets.webgpu.native import dispatch_recorder, tick_seconds
+from ricci.targets.webgpu.native import dispatch_recorder, tick_seconds, wait_until_idle
 
 _BATCH = 64  # kernels, or timestamps
 _CONSTANT_BYTES = 1 << 20
@@ -39,7 +39,6 @@ class Commands:
         )
         self._offsets: dict[bytes, int] = {}
         self._sent, self._unsent = 0, bytearray()
-        self._probe = device.create_buffer(size=4, usage=self._usage.COPY_SRC)
 
     def _pass(self, **options: Any) -> Any:
         self._end_pass()
@@ -89,8 +88,9 @@ class Commands:
             self._device.queue.submit([encoder.finish()])
 
     def wait(self) -> None:
+        self._encoder = self._encoder or self._device.create_command_encoder()  # uploads go with a submission
         self.submit()
-        self._device.queue.read_buffer(self._probe)
+        wait_until_idle(self._device)
 
     def _ticks(self, stamp: Stamp) -> int:
         clock = stamp.clock

@@ -50,6 +50,12 @@ def dispatch_recorder() -> Callable[[Any, Any, Any, int, tuple[int, int]], None]
     return record
 
 
+def wait_until_idle(device: Any) -> None:
+    from wgpu.backends.wgpu_native._api import ffi, libf
+
+    libf.wgpuDevicePoll(device._internal, True, ffi.NULL)
+
+
 def tick_seconds(device: Any) -> float:
     from wgpu.backends.wgpu_native._ffi import lib
 
