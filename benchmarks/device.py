@@ -96,7 +96,9 @@ def main(arguments: list[str] | None = None) -> None:
         times, batch = measure(options.target, size, options.seconds), len(mlp_train(size, 1).inputs[0])
         for name, (issued, done) in times.items():
             ratio = times[_PEER][1] / done
-            print(f"| {batch:,} | {name} | {done * 1e3:.2f} | {issued * 1e3:.2f} | {ratio:.2f}x |", flush=True)
+            print(
+                f"| {batch:,} | {name} | {done * 1e3:.2f} | {issued * 1e3:.2f} | {ratio:.2f}x |", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -113,7 +113,11 @@ def parse(arguments: list[str] | None) -> argparse.Namespace:
     parser.add_argument("--random", choices=SHAPES, help="time this shape with random weights instead")
     parser.add_argument("--int4", action="store_true", help="quantise the weights of every linear layer")
     parser.add_argument("--group", type=int, choices=INT4_PRODUCTS, default=32, help="weights to a scale")
-    parser.add_argument("--device", default="cuda" if torch.cuda.is_available() else "cpu", help=f"torch's, or {', '.join(TARGETS)}")
+    parser.add_argument(
+        "--device",
+        default="cuda" if torch.cuda.is_available() else "cpu",
+        help=f"torch's, or {', '.join(TARGETS)}",
+    )
     parser.add_argument("--dtype", choices=["float32", "float16", "bfloat16"], help="default: by device")
     parser.add_argument("--tokens", type=int, default=128, help="the most to generate")
     parser.add_argument("--cache", type=int, default=512, help="its length in tokens, the prompt included")

@@ -5,25 +5,16 @@ import pytest
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
-from tokenizers import Tokenizer, models, pre_tokenizers  # noqa: E402
-
 import ricci  # noqa: E402
 from examples import llama  # noqa: E402
+from tests.support.llama_checkpoint import save_checkpoint  # noqa: E402
 
 _PROMPT = "w5 w9 w3"
 
 
 @pytest.fixture(scope="module")
 def checkpoint(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("llama")
-    torch.manual_seed(0)
-    shape = {"hidden_size": 32, "intermediate_size": 48, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(**shape, num_hidden_layers=1, vocab_size=50, initializer_range=0.3)
-    transformers.LlamaForCausalLM(config).save_pretrained(folder)
-    words = Tokenizer(models.WordLevel({f"w{i}": i for i in range(50)}, unk_token="w0"))
-    words.pre_tokenizer = pre_tokenizers.Whitespace()
-    transformers.PreTrainedTokenizerFast(tokenizer_object=words).save_pretrained(folder)
-    return str(folder)
+    return save_checkpoint(tmp_path_factory.mktemp("llama"))
 
 
 def test_greedy_text_is_that_of_transformers(checkpoint, capsys):

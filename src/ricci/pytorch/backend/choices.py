@@ -20,6 +20,7 @@ from ricci.runtime.torch_arrays import OWN_DEVICE
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): dtype for name, dtype in TENSOR_TYPES.items()}
 HOST = torch.device("cpu")
 VENDOR = "the vendor's library is faster"
+LACKING_TYPE = "a tensor has the type"
 
 _ITEM = {kind: Lowering(lambda _, parts, i: parts[i], kind, ()) for kind in (Kind.VIEW, Kind.OTHER)}
 
@@ -49,7 +50,7 @@ def objection(tensor: torch.Tensor, device: torch.device) -> str:
     if tensor.device != device or (device.type == "cuda" and torch.version.hip):
         return f"a tensor is on {tensor.device}"
     if tensor.dtype not in DTYPES or (tensor.dtype is torch.float64 and not has_float64(device)):
-        return f"a tensor has the type {tensor.dtype}"
+        return f"{LACKING_TYPE} {tensor.dtype}"
     if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_neg() or tensor._is_zerotensor():
         return "a tensor is not plainly stored"
     return f"a tensor has more than {HIGHEST_RANK} dimensions" if tensor.dim() > HIGHEST_RANK else ""

@@ -13,6 +13,8 @@ from ricci.pytorch.backend.lowerings import LOWERINGS, attention_dropout, random
 from ricci.pytorch.backend.lowerings.table import aten
 
 _BEYOND_CORE = aten.addmv, aten.narrow_copy, aten.permute_copy, aten.view_copy
+# Only eager calls reach these whole, since tracing with autograd splits them earlier.
+_RESAMPLING = [getattr(aten, f"upsample_{way}").default for way in ("nearest1d", "nearest2d", "bilinear2d")]
 
 
 def _for_floats(rule: Callable[..., Any], *args: Any, dtype: torch.dtype | None = None, **named: Any) -> Any:
@@ -37,7 +39,7 @@ def _laid_out(op: Any, rule: Callable[..., Any], *args: Any, **named: Any) -> An
 @cache
 def decompositions(allows_vendor: bool = False) -> dict[Any, Callable[..., Any]]:
     """An operator with a lowering stays whole: that traces sooner, and keeps a fused pair consistent."""
-    rules = _core_aten_decompositions_post_autograd() | get_decompositions(_BEYOND_CORE)
+    rules = _core_aten_decompositions_post_autograd() | get_decompositions([*_BEYOND_CORE, *_RESAMPLING])
     needed = {op: rule for op, rule in rules.items() if op not in LOWERINGS}
     elementwise: list[Any] = [op for op in needed if torch.Tag.pointwise in getattr(op, "tags", ())]
     needed |= {op: partial(_laid_out, op, needed[op]) for op in elementwise if not op._schema.is_mutable}

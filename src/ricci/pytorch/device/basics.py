@@ -120,5 +120,6 @@ BASICS: dict[Any, Callable[..., Any]] = {
     aten._copy_from.default: lambda source, target, non_blocking=False: _copy(target, source),
     aten._to_copy.default: _to_copy,
     aten._local_scalar_dense.default: lambda tensor: download(tensor).item(),
+    aten._efficientzerotensor.default: aten.zeros.default,
     aten.equal.default: _equal,
 }

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ricci.pytorch.backend.plan import leaves, mapped
 from ricci.pytorch.device.memory import TENSORS
-from ricci.pytorch.device.transfers import download, upload
+from ricci.pytorch.device.transfers import download, repeats_elements, upload
 
 _warned: set[str] = set()
 
@@ -22,7 +22,8 @@ def on_cpu(operator: Any, reason: str, written: Sequence[Tensor], args: Any, kwa
     def moved(value: Any) -> Any:
         if isinstance(value, Tensor) and value.device == TENSORS.where:
             if id(value) not in copies:
-                copies[id(value)] = download(value).clone()  # so that the operator can resize it
+                values = download(value)  # only a clone can be resized
+                copies[id(value)] = values if repeats_elements(value) else values.clone()
             return copies[id(value)]
         is_own = isinstance(value, torch.device) and value.type == TENSORS.where.type
         return torch.device("cpu") if is_own else value
@@ -35,7 +36,9 @@ def on_cpu(operator: Any, reason: str, written: Sequence[Tensor], args: Any, kwa
     changed = {id(copies[id(tensor)]): tensor for tensor in leaves(written) if id(tensor) in copies}
     for tensor in changed.values():
         values = copies[id(tensor)]
-        upload(tensor if tensor.shape == values.shape else tensor.resize_(values.shape), values)
+        target = tensor.detach() if tensor.shape == values.shape else tensor.resize_(values.shape)
+        once = tuple(slice(None if step else 1) for step in target.stride())
+        upload(target[once], values[once])
 
     def returned(value: Any) -> Any:
         if not isinstance(value, Tensor):

@@ -17,7 +17,7 @@ from ricci.ir.dtypes import DType
 from ricci.pytorch.backend.lowerings.table import aten
 from ricci.runtime.arrays import Layout, Place
 from ricci.runtime.runner import FaultWord
-from ricci.runtime.spares import Spares, spares_of
+from ricci.runtime.spares import Spares
 from ricci.runtime.torch_arrays import Torch
 from ricci.targets.device import Accelerator, Handle
 from ricci.targets.shifts import BOUNDARY, Shifted
@@ -78,7 +78,8 @@ class DeviceTensors(Torch):
         device = targets.find_device(target)
         assert isinstance(device, Accelerator)
         self._whole[0] = device.allocate(BOUNDARY)  # a tensor without elements has no address
-        self.target, self.device, self._spares = target, device, spares_of(device)
+        # A training step drops all its activations, in sizes that differ between its passes.
+        self.target, self.device, self._spares = target, device, Spares(device, times_peak=2)
 
     def storage(self, size: int) -> torch.UntypedStorage:
         return self._storage(size, _size_class(size))

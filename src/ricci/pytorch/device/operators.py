@@ -13,6 +13,7 @@ from ricci.pytorch.device import overloads
 from ricci.pytorch.device.fallback import on_cpu
 from ricci.pytorch.device.memory import OFFSET_BITS, TENSORS, reach
 from ricci.pytorch.device.patterns import Call, is_variable_float
+from ricci.pytorch.device.transfers import repeats_elements
 from ricci.pytorch.device.variants import Variant, Variants
 from ricci.runtime.shortcuts import remember
 from ricci.targets.shifts import BOUNDARY
@@ -121,11 +122,12 @@ class Operator:
             return on_cpu(self._overload, "it has a generator of its own", written, args, kwargs)
         if overloads.out_arguments(self._overload):
             return on_cpu(self._overload, "it has no lowering", written, args, kwargs)
+        if any(map(repeats_elements, written)):
+            return on_cpu(self._overload, "it writes to elements that share memory", written, args, kwargs)
         call = Call(self._overload._schema, args, kwargs)
         variant = self._variants.setdefault(call.pattern, Variants(self._overload)).find(call)
-        if variant.refusal or any(map(_overlaps_itself, written)):
-            reason = variant.refusal or "it writes to a tensor whose elements share memory"
-            return on_cpu(self._overload, reason, written, args, kwargs)
+        if variant.refusal:
+            return on_cpu(self._overload, variant.refusal, written, args, kwargs)
         ready = _ready(variant, [number.value for number in call.numbers])
         remember(self._ready, key, [ready, *self._ready.get(key, ())][:_MOST_READY])
         return ready(floats, tensors)
@@ -145,10 +147,6 @@ class Operator:
 def _span(tensor: Tensor) -> range:
     start = tensor.data_ptr()
     return range(start, start + reach(tensor.shape, tensor.stride()) * tensor.element_size())
-
-
-def _overlaps_itself(tensor: Tensor) -> bool:
-    return tensor.numel() > 0 and any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride()))
 
 
 def _ready(variant: Variant, values: Sequence[int | float]) -> Ready:

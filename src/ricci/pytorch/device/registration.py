@@ -14,6 +14,7 @@ from ricci.pytorch.device import overloads
 from ricci.pytorch.device.basics import BASICS
 from ricci.pytorch.device.memory import TENSORS
 from ricci.pytorch.device.operators import operator_for
+from ricci.pytorch.device.recurrent import CELLS
 from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE
 
 _C: Any = torch._C
@@ -55,13 +56,17 @@ def _register_kernels() -> None:
     _libraries.extend(torch.library.Library(name, "IMPL") for name in ("aten", "_"))  # type: ignore[no-untyped-call]
     named, rest = _libraries
     kernels: dict[Any, Callable[..., Any]] = {op: partial(_any_operator, op) for op in overloads.compiled()}
-    for overload, kernel in (kernels | BASICS).items():
+    for overload, kernel in (kernels | BASICS | CELLS).items():
         named.impl(overload, kernel, _KEY)
+    for overload, cell in CELLS.items():
+        named.impl(overload, cell, f"Autograd{_KEY}")
+    # PyTorch now asks this device for pinned memory. Uploads need none, so a data loader gets a plain copy.
+    named.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
     rest.fallback(_any_operator, _KEY)
     # Between the graphs of a compiled function, Dynamo would trace these too.
     frames = _C._dynamo.eval_frame
     unseen = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for function in (_any_operator, *BASICS.values()):
+    for function in (_any_operator, *BASICS.values(), *CELLS.values()):
         if hasattr(function, "__code__"):
             frames.set_code_exec_strategy(function.__code__, unseen)
 

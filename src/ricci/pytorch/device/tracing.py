@@ -1,5 +1,6 @@
 """One call of an operator as a graph, which the compile backend then takes like any other."""
 
+import logging
 import threading
 from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -45,13 +46,21 @@ class Traced(NamedTuple):
     guards_floats: bool
 
 
+def _is_tracer(thread: str) -> bool:
+    return thread.startswith(_TRACER)
+
+
+# Fake tensors log wrong arguments at length, before the CPU raises the error that the user should see.
+logging.getLogger(FakeTensorMode.__module__).addFilter(lambda record: not _is_tracer(record.threadName or ""))
+
+
 def trace(overload: Any, call: Call, variable: Collection[int]) -> Traced:
     """The numbers in the `variable` places become symbols.
 
     It runs on a thread of its own, since the caller's has the dispatcher's state of the middle of a call.
     """
     # A fake tensor with a known value runs real operators, so one trace can lead to another.
-    with nullcontext() if threading.current_thread().name.startswith(_TRACER) else _turn:
+    with nullcontext() if _is_tracer(threading.current_thread().name) else _turn:
         return _tracers.submit(_trace, overload, call, sorted(variable)).result()
 
 

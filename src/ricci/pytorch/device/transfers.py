@@ -31,6 +31,10 @@ def is_dense(tensor: Tensor) -> bool:
     return tensor.is_contiguous() or bool(torch.ops.aten.is_non_overlapping_and_dense(tensor))
 
 
+def repeats_elements(tensor: Tensor) -> bool:
+    return tensor.numel() > 0 and any(n > 1 and not step for n, step in zip(tensor.shape, tensor.stride()))
+
+
 def download(tensor: Tensor) -> Tensor:
     """A tensor on the CPU with these values. It waits for the device, and raises what kernels reported."""
     if not tensor.numel():
@@ -56,7 +60,8 @@ def upload(target: Tensor, source: Tensor) -> None:
     is_last = (target.storage_offset() * target.element_size() + end) == target.untyped_storage().nbytes()
     if not start and is_dense(target) and (is_last or not end % _WORD):
         content = np.empty(end, np.uint8)
-    elif objection(target, target.device):  # no kernel can move it, so its neighbours go there and back
+    elif objection(target, target.device) or repeats_elements(target):
+        # No kernel can move it, so its neighbours go there and back.
         TENSORS.device.download(content := np.empty(end + -end % _WORD, np.uint8), memory)
     else:
         upload(whole := torch.empty(target.shape, dtype=target.dtype, device=target.device), source)

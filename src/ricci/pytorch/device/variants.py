@@ -4,10 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    DynamicOutputShapeException,
+    UnsupportedOperatorException,
+)
+
 from ricci.errors import LimitError
 from ricci.pytorch.backend import plan
+from ricci.pytorch.backend.choices import LACKING_TYPE
 from ricci.pytorch.backend.compilation import plan_for
 from ricci.pytorch.backend.execution import Runner
+from ricci.pytorch.backend.lowerings import LOWERINGS
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.device.patterns import Call, Number
 from ricci.pytorch.device.tracing import trace
@@ -43,9 +51,10 @@ class Variants:
             return known
         variable = self._varying(call.numbers)
         variant = self._compile(call, variable)
-        if variant.refusal and variable:  # a few lowerings need their numbers
+        if variant.refusal and variant.variable:  # a few lowerings need their numbers
             variant = self._compile(call, ())
-        self._seen.append(call.numbers)
+        if not variant.refusal:
+            self._seen.append(call.numbers)
         self._variants.append(variant)
         return variant
 
@@ -58,6 +67,10 @@ class Variants:
         fixed = {place: number.value for place, number in enumerate(call.numbers) if place not in variable}
         try:
             traced = trace(self._overload, call, variable)
+        except (DataDependentOutputException, DynamicOutputShapeException):
+            return Variant({}, (), refusal="the size of a tensor in it depends on data")
+        except UnsupportedOperatorException:
+            return Variant({}, (), refusal="it has no lowering")
         except Exception as error:  # for wrong arguments, the CPU will raise eager mode's own error
             cause = str(error).strip().partition("\n")[0][:200]
             return Variant(fixed, variable, refusal=f"it cannot be traced ({type(error).__name__}: {cause})")
@@ -67,5 +80,6 @@ class Variants:
             return Variant(fixed, variable, refusal=str(error))
         for step in planned.steps:
             if isinstance(step, plan.Call) and step.role != "host":
-                return Variant(fixed, variable, refusal=step.reason)
+                is_final = step.operator not in LOWERINGS or step.reason.startswith(LACKING_TYPE)
+                return Variant(*(({}, ()) if is_final else (fixed, variable)), refusal=step.reason)
         return Variant(fixed, variable, traced.holds, traced.guards_floats, Runner(planned), traced.results)

@@ -13,6 +13,7 @@ from ricci.pytorch.backend.context import Context
 from ricci.pytorch.backend.lowerings.pointwise import (
     Formula,
     clamp,
+    element,
     exp,
     expm1,
     function,
@@ -71,12 +72,13 @@ pointwise(aten.acosh)(lambda x: _log_of_either(x, x - 1 + sqrt(x - 1) * sqrt(x +
 pointwise(aten.atanh)(lambda x: _copy_sign(0.5 * log1p(2 * abs(x) / (1 - abs(x))), x))
 
 
-@pointwise(aten.log10)
-def _log10(x: Expr) -> Expr:
+@lowers(aten.log10, kind=Kind.POINTWISE)
+def _log10(c: Context, operand: Array) -> Array:
     """With digits to spare, so that a power of ten gives a whole number."""
-    if x.dtype is FLOAT64:
-        raise UnsupportedError("in float64, a power of ten would not give a whole number")
-    return ops.cast(log(ops.cast(x, FLOAT64)) * (1 / math.log(10)), x.dtype)
+    x = element(c, operand, c.dtype)
+    if x.dtype is c.widest_float:
+        raise UnsupportedError(f"in {x.dtype}, a power of ten would not give a whole number")
+    return c.map(lambda *_: ops.cast(log(ops.cast(x, FLOAT64)) * (1 / math.log(10)), x.dtype))
 
 
 @pointwise(aten.hypot)
