@@ -125,6 +125,8 @@ def element_type(name: str, spelled: str) -> DType:
 
 class Library(ABC):
     address: Callable[[Any], int]
+    # Where reading a word for faults waits for the device, this takes it, to be read when an array is.
+    defer_check: Callable[[Any], None] | None = None
 
     @property
     def handle(self) -> Callable[[Any], Any]:

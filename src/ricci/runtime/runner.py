@@ -274,6 +274,14 @@ def entering(device: Device, call: Call) -> Call:
     return entered_call
 
 
+def announcing(announce: Callable[[], None], call: Call) -> Call:
+    def announced_call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
+        announce()
+        return call(arguments, results)
+
+    return announced_call
+
+
 def staged_call(bound: Bound, device: Accelerator, library: Library, place: Place) -> Call:
     """For host arrays, which are copied to the device, row-major, and back."""
     allocators, executable, outputs = bound.allocators(library, place), bound.executable, bound.outputs()

@@ -12,7 +12,6 @@ from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.ir.dtypes import SIGNED, DType
 from ricci.ir.tensor import ALIGNMENT
 from ricci.runtime.arrays import HOST, Layout, Library, Place, element_type
-from ricci.runtime.runner import FaultWord
 from ricci.targets.metal.mps import Binding
 from ricci.targets.shifts import BOUNDARY
 
@@ -91,10 +90,6 @@ class Torch(Library):
         """ROCm's builds of PyTorch call their devices cuda too."""
         kind = "hip" if device.type == "cuda" and torch.version.hip else device.type
         return Place(kind, device.index or 0)
-
-    def watch(self, word: FaultWord) -> None:
-        """Called before the kernels that report to this word are launched."""
-        word.check()
 
     def allocator(self, dtype: DType, shape: tuple[int, ...], place: Place) -> Callable[[], Any]:
         arguments = (

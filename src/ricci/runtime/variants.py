@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ricci import targets
@@ -185,7 +186,11 @@ class Variants:
                     return Prepared(runner.staged_call(bound, device, library, place), outputs)
                 if bound.executable.faults and device not in variant.fault_words:
                     variant.fault_words[device] = runner.FaultWord(device, bound.executable.faults)
-                    self.fault_words.append(variant.fault_words[device])
-        call = runner.direct_call(bound, arguments.libraries, library, place, variant.fault_words.get(device))
+            word = variant.fault_words.get(device)
+            if word and not library.defer_check and word not in self.fault_words:
+                self.fault_words.append(word)
+        call = runner.direct_call(bound, arguments.libraries, library, place, word)
+        if word and library.defer_check:
+            call = runner.announcing(partial(library.defer_check, word), call)
         is_resident = any(isinstance(value, Resident) for value in arguments.values)
         return Prepared(runner.entering(device, call) if is_resident else call, outputs)

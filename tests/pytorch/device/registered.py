@@ -239,6 +239,17 @@ def test_ops_take_tensors_where_they_lie_anywhere(monkeypatch):
     assert len(profile._spans) == 5 + 2  # only a result for an `out` off a boundary is copied
 
 
+def test_an_op_s_fault_is_raised_by_a_read_and_makes_no_call_wait(monkeypatch):
+    gather, x = ricci.op("y[N] = x[i[N]]"), torch.arange(3.0).to(DEVICE)
+    good, bad = torch.tensor([2, 0]).to(DEVICE), torch.tensor([3, 0]).to(DEVICE)
+    with monkeypatch.context() as patch:
+        patch.setattr(TENSORS.device, "download", None)
+        results = [gather(x, indices) for indices in (good, bad, good)]
+    with pytest.raises(RangeError):
+        results[2].cpu()
+    assert results[2].tolist() == [2, 0]
+
+
 def test_compiled_functions_take_any_offset():
     def function(x, total):
         total.add_(x.softmax(1).sum(0))

@@ -50,7 +50,7 @@ class Runner:
     def __init__(self, plan: Plan, homes: Homes | None = None) -> None:
         self._boxed_call = True  # on the instance, since Dynamo's wrappers copy only those
         self.plan, self._words = plan, list[FaultWord]()
-        self._watch = LIBRARIES[plan.device.type].watch
+        self._check = LIBRARIES[plan.device.type].defer_check or FaultWord.check
         self._initial = [plan.constants.get(slot) for slot in range(plan.slots)]
         last = {slot: number for number, step in enumerate(plan.steps) for slot in _slots_of(step)}
         last |= dict.fromkeys(slots_in(plan.outputs), len(plan.steps))
@@ -87,7 +87,7 @@ class Runner:
 
     def __call__(self, arguments: list[Any]) -> Any:
         for word in self._words:
-            self._watch(word)
+            self._check(word)
         slots, sizes = self._initial.copy(), Sizes()
         slots[: len(arguments)] = arguments
         arguments.clear()

@@ -73,6 +73,7 @@ class DeviceTensors(Torch):
         self._whole: dict[int, Handle] = {}  # by address: the buffers that a kernel can take whole
         self._views: dict[int, dict[tuple[int, int], Handle]] = {}  # by number, then by start and end
         self._unchecked: set[FaultWord] = set()
+        self.defer_check = self._unchecked.add
 
     def open(self, target: str) -> None:
         device = targets.find_device(target)
@@ -144,10 +145,6 @@ class DeviceTensors(Torch):
 
     def queue(self, place: Place) -> Callable[[], Any]:
         return lambda: 0
-
-    def watch(self, word: FaultWord) -> None:
-        """Reading a word waits for the device, so that is put off until the host waits anyway."""
-        self._unchecked.add(word)
 
     def check_faults(self) -> None:
         while self._unchecked:
