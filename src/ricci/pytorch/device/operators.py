@@ -84,10 +84,10 @@ class Operator:
         may_meet = self._written_names and len({x.data_ptr() >> OFFSET_BITS for x in tensors}) < len(tensors)
         if may_meet and (apart := self._apart(args, kwargs)):
             return self(*apart[0], **apart[1])
-        for ready in self._ready.get(tuple(key), ()):
+        for ready in self._ready.get(known := tuple(key), ()):
             if (results := ready(floats, tensors)) is not NotImplemented:
                 return results
-        return self._call_carefully(tuple(key), floats, tensors, args, kwargs)
+        return self._call_carefully(known, floats, tensors, args, kwargs)
 
     def _written(self, args: Any, kwargs: Any) -> list[Tensor]:
         named = dict(zip(self._names, args)) | kwargs

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
 from typing import Any
 
 import torch
@@ -13,7 +12,7 @@ from ricci.errors import ArgumentError, TargetError
 from ricci.pytorch.device import overloads
 from ricci.pytorch.device.basics import BASICS
 from ricci.pytorch.device.memory import TENSORS
-from ricci.pytorch.device.operators import operator_for
+from ricci.pytorch.device.operators import Operator, operator_for
 from ricci.pytorch.device.recurrent import CELLS
 from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE
 
@@ -55,7 +54,7 @@ def _any_operator(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
 def _register_kernels() -> None:
     _libraries.extend(torch.library.Library(name, "IMPL") for name in ("aten", "_"))  # type: ignore[no-untyped-call]
     named, rest = _libraries
-    kernels: dict[Any, Callable[..., Any]] = {op: partial(_any_operator, op) for op in overloads.compiled()}
+    kernels: dict[Any, Callable[..., Any]] = {op: operator_for(op) for op in overloads.compiled()}
     for overload, kernel in (kernels | BASICS | CELLS).items():
         named.impl(overload, kernel, _KEY)
     for overload, cell in CELLS.items():
@@ -66,7 +65,7 @@ def _register_kernels() -> None:
     # Between the graphs of a compiled function, Dynamo would trace these too.
     frames = _C._dynamo.eval_frame
     unseen = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for function in (_any_operator, *BASICS.values(), *CELLS.values()):
+    for function in (_any_operator, Operator.__call__, *BASICS.values(), *CELLS.values()):
         if hasattr(function, "__code__"):
             frames.set_code_exec_strategy(function.__code__, unseen)
 
