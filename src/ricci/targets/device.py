@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 import threading
 import time
 from abc import ABC, abstractmethod
@@ -128,6 +129,7 @@ class Chain:
 
 class Device(ABC):
     target: Target
+    most_kept = sys.maxsize  # kernels that stay loaded though no launcher holds them
 
     def __init__(self) -> None:
         self._loaded: dict[str, Any] = {}
@@ -142,12 +144,15 @@ class Device(ABC):
         return entry.source in self._loaded
 
     def load(self, entry: Entry) -> Any:
-        """The kernel, compiled or from the cache. It stays loaded for the life of the process."""
-        if entry.source not in self._loaded:
+        """The kernel, compiled or from the cache."""
+        if (kernel := self._loaded.get(entry.source)) is None:
             with _loading.setdefault((self, entry.source), threading.Lock()):
-                if entry.source not in self._loaded:
-                    self._loaded[entry.source] = self._load(entry)
-        return self._loaded[entry.source]
+                if (kernel := self._loaded.get(entry.source)) is None:
+                    kernel = self._loaded[entry.source] = self._load(entry)
+            for oldest in list(self._loaded)[: -self.most_kept] if len(self._loaded) > self.most_kept else ():
+                self._loaded.pop(oldest, None)
+                _loading.pop((self, oldest), None)
+        return kernel
 
     def load_ahead(self, entry: Entry) -> None:
         """On another thread. If that fails, `load` tries again and raises the error."""

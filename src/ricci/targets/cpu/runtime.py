@@ -5,6 +5,7 @@ import os
 import struct
 import tempfile
 import threading
+import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -63,7 +64,14 @@ def compile_kernel(source: str, architecture: machine.Architecture) -> bytes:
     )
 
 
+def _close_with(function: Any, library: ctypes.CDLL) -> None:
+    if os.name == "posix":
+        weakref.finalize(function, ctypes.CDLL(None).dlclose, ctypes.c_void_p(library._handle)).atexit = False
+
+
 class CpuDevice(Device):
+    most_kept = 2048  # each takes five of the 65,530 mappings that Linux allows a process
+
     def __init__(self, target: Target) -> None:
         super().__init__()
         self.target = target
@@ -78,8 +86,11 @@ class CpuDevice(Device):
 
     def _load(self, entry: Entry) -> Any:
         assert self.target.precompile
-        function = getattr(open_library(self.target.precompile(entry.source)), ENTRY)
+        library = open_library(self.target.precompile(entry.source))
+        function = library[ENTRY]
         function.restype = None
+        if self._loaded:  # the first stays, and with it OpenMP's library, whose threads live on
+            _close_with(function, library)
         return function
 
     def launcher(self, entry: Entry, blocks: int) -> Launcher:
@@ -104,4 +115,5 @@ class CpuDevice(Device):
             run(*tables, pack(*values, threads, scratch and _scratch.reserve(scratch * threads)))
             return True
 
+        vars(launch)["kernels"] = functions  # the tables hold only their addresses
         return launch
