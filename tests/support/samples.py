@@ -53,6 +53,21 @@ SAMPLES = {
     "scatter": Sample(
         "t[i[N], C] +=. x[N, C]", {"t": ("float32", 4, 11), "i": ("int32", 23), "x": ("float32", 23, 11)}
     ),
+    "histogram": Sample(
+        "t[i[N]] +=. x[N]", {"t": ("float32", 4), "i": ("int32", 16400), "x": ("float32", 16400)}
+    ),
+    "recurrence": Sample(
+        "v[T, S] max=! v[T - 1, P].outside(0.0) + move[P, S] + emit[T, S]",
+        {"move": ("float32", 9, 9), "emit": ("float32", 5, 9)},
+    ),
+    "recurrence through memory": Sample(
+        "y[T, S] = x[T, S] + y[(T - 1) // 2, 8 - S].outside(0.0) where T in x.size(0); z[S] +=! y[T, S]",
+        {"x": ("float32", 1100, 9)},
+    ),
+    "ragged": Sample(
+        "y[R] +=! x[J] where J in range(R, R + n[R] // 3 * 300 + 2)",
+        {"x": ("float32", 400), "n": ("int32", 70)},
+    ),
     "matmul": Sample(
         "t[M, N] +=! a[M, K] * b[K, N]; c[M, N] = max(t[M, N] - 70, 0.0)",
         {"a": ("float32", 19, 37), "b": ("float32", 37, 35)},

@@ -84,8 +84,8 @@ class Builder:
     def prefetch(self, buffer: Buffer, offset: Expr) -> None:
         self.body.append(Prefetch(buffer, offset))
 
-    def barrier(self) -> None:
-        self.body.append(Barrier())
+    def barrier(self, orders_global: bool = False) -> None:
+        self.body.append(Barrier(orders_global))
 
     def call(
         self, action: Action, *operands: Operand, registers: Iterable[Expr] = (), attr: Any = None

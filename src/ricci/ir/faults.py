@@ -5,11 +5,18 @@ from collections.abc import Sequence
 from ricci.ir import ops
 from ricci.ir.expr import Expr, Rewriter, walk
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Fault, Statement, Write
+from ricci.ir.tensor import Fault, Statement, Write, span_in
 
 
 def without_checks() -> Rewriter:
     return Rewriter(lambda old, new: new.args[0] if new.op is Prim.CHECK else new)
+
+
+def with_checks_of(indices: Sequence[Expr], value: Expr) -> Expr:
+    """The checks move from a read's indices to the value that replaces it, which may not use them all."""
+    for check in (index for index in indices if index.op is Prim.CHECK):
+        value = ops.make(Prim.CHECK, value.dtype, (value, check.args[1]), check.attr)
+    return value
 
 
 def failures(statement: Statement) -> list[tuple[Expr, Fault]]:
@@ -23,6 +30,7 @@ def failures(statement: Statement) -> list[tuple[Expr, Fault]]:
             risky.add(expr)
     guard = statement.guard if isinstance(statement, Write) else ops.TRUE
     needed = {**dict.fromkeys(statement.exprs, guard), guard: ops.TRUE}
+    needed |= dict.fromkeys(span.exprs if (span := span_in(statement)) else (), ops.TRUE)
     # Users come before operands, so each condition is built once however many paths lead to the node.
     for expr in reversed([expr for expr in nodes if expr in risky]):
         for arg, condition in zip(expr.args, _needs(expr)):

@@ -4,6 +4,7 @@ import math
 import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -11,11 +12,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ricci.ir import index, meaning, monoids, ops
-from ricci.ir.dtypes import BOOL, INDEX
+from ricci.ir.dtypes import BOOL, INDEX, INT64
 from ricci.ir.expr import Expr, walk
 from ricci.ir.faults import failures
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Program, Reduce, Scan, Statement, Tensor, Write
+from ricci.ir.tensor import (
+    Map,
+    Program,
+    Ragged,
+    Recur,
+    Reduce,
+    Scan,
+    Span,
+    Statement,
+    Tensor,
+    Write,
+    span_in,
+    tensor_over,
+)
 
 Array = NDArray[Any]
 Bindings = Mapping[Expr | Tensor, Any]  # the values of symbols, and the arrays of tensors
@@ -128,8 +142,10 @@ class _Run:
             match self.statement:
                 case Map():
                     return [self.map()]
-                case Reduce() as statement:
+                case Reduce() | Ragged() as statement:
                     return self.reduce(statement)
+                case Recur() as statement:
+                    return [self.recur(statement)]
                 case Scan() as statement:
                     return self.scan(statement)
                 case Write() as statement:
@@ -137,15 +153,11 @@ class _Run:
 
     def blocks(self) -> Iterator[tuple[tuple[slice, ...], list[Array]]]:
         """Boxes of the domain in row-major order, each with the statement's expressions evaluated on it."""
-        steps: list[int] = []
-        room = _BLOCK_POINTS
-        for extent in reversed(self.extents):
-            steps.insert(0, max(1, min(extent, room)))
-            room //= steps[0]
         checks = failures(self.statement)
         roots = [*(condition for condition, _ in checks), *self.statement.exprs]
-        for corner in product(*(range(0, extent, step) for extent, step in zip(self.extents, steps))):
-            box = tuple(slice(i, min(i + step, n)) for i, step, n in zip(corner, steps, self.extents))
+        span = span_in(self.statement)
+        parts = self.rows(span) if span else [list(map(range, self.extents))]
+        for box in (box for ranges in parts for box in _boxes(ranges)):
             grid = np.ix_(*(np.arange(side.start, side.stop) for side in box))
             values = evaluate(roots, {**self.bindings, **dict(zip(self.statement.domain, grid))})
             for (_, fault), failed in zip(checks, values):
@@ -154,13 +166,23 @@ class _Run:
             shape = [side.stop - side.start for side in box]
             yield box, [np.broadcast_to(value, shape) for value in values[len(checks) :]]
 
+    def rows(self, span: Span) -> Iterator[list[range]]:
+        """The parts of a ragged domain. All offsets are checked first."""
+        whole = dict(zip(self.statement.domain, map(range, self.extents)))
+        keys = span.keys_among(whole)
+        ends = [Map((tensor_over("end", INT64, keys),), keys, (end,)) for end in span.exprs]
+        starts, stops = (_Run(end, self.bindings).map() for end in ends)
+        for row in np.ndindex(starts.shape):
+            own = {key: range(i, i + 1) for key, i in zip(keys, row)}
+            yield list((whole | own | {span.axis: range(starts[row], stops[row])}).values())
+
     def map(self) -> Array:
         result = np.empty(self.extents, self.statement.results[0].dtype.numpy)
         for box, (values,) in self.blocks():
             result[box] = values
         return result
 
-    def reduce(self, statement: Reduce) -> list[Array]:
+    def reduce(self, statement: Reduce | Ragged) -> list[Array]:
         rank, dtypes = len(statement.axes), [result.dtype for result in statement.results]
         wide = [np.dtype(np.float64) if dtype.is_float else dtype.numpy for dtype in dtypes]
         units = statement.monoid.identity(dtypes)
@@ -191,11 +213,23 @@ class _Run:
             np.moveaxis(part[1:], 0, along).astype(t.numpy, order="C") for part, t in zip(scanned, dtypes)
         ]
 
+    def recur(self, statement: Recur) -> Array:
+        (result,), along = statement.results, statement.axes.index(statement.along)
+        made = np.zeros(self.extents[: len(statement.axes)], result.dtype.numpy)
+        *reduction, last = replace(statement, axes=statement.axes[:along] + statement.axes[along + 1 :]).step
+        for t in range(made.shape[along]):
+            bindings = {**self.bindings, result: made, statement.along: t}
+            for totals in reduction:
+                bindings.update(zip(totals.results, _Run(totals, bindings).results()))
+            np.moveaxis(made, along, 0)[t] = _Run(last, bindings).map()
+        return made
+
     def write(self, statement: Write) -> Array:
         target: Array = self.bindings[statement.target]
         wide = statement.monoid and statement.target.dtype.is_float
         result = np.atleast_1d(target.astype(np.float64 if wide else target.dtype))
-        for _, (guard, *indices, values) in self.blocks():
+        for _, (guard, *others) in self.blocks():
+            *indices, values = others[: len(statement.indices) + 1]
             chosen = values[guard].astype(result.dtype)
             places = tuple(i[guard] for i in indices) or np.zeros(len(chosen), int)
             if statement.monoid:
@@ -206,14 +240,31 @@ class _Run:
         return target
 
 
+def _boxes(ranges: Sequence[range]) -> Iterator[tuple[slice, ...]]:
+    steps: list[int] = []
+    room = _BLOCK_POINTS
+    for side in reversed(ranges):
+        steps.insert(0, max(1, min(len(side), room)))
+        room //= steps[0]
+    for corner in product(*(side[::step] for side, step in zip(ranges, steps))):
+        yield tuple(slice(i, min(i + step, side.stop)) for i, step, side in zip(corner, steps, ranges))
+
+
 def _reduce_last_axis(monoid: monoids.Monoid, terms: list[Array]) -> list[Array]:
     """Written apart from the monoids' own `combine`, so that tests compare two definitions."""
     match monoid:
         case monoids.Plain(op=op):
             return [_UFUNCS[op].reduce(terms[0], -1, dtype=terms[0].dtype)]
         case monoids.Select():
-            best = terms[0].argmax(-1) if monoid is monoids.ARGMAX else terms[0].argmin(-1)
-            return [np.take_along_axis(term, best[..., None], -1)[..., 0] for term in terms]
+            values, places = terms
+            best = values.max(-1) if monoid is monoids.ARGMAX else values.min(-1)
+            is_best = (values == best[..., None]) | (values != values)
+            return [best, places.min(-1, where=is_best, initial=np.iinfo(places.dtype).max)]
+        case monoids.Linear():
+            state = np.zeros_like(terms[0][..., 0])
+            for addend, factor, *keeps in zip(*(np.moveaxis(term, -1, 0) for term in terms)):
+                state = np.where(keeps[0] if keeps else True, factor * state + addend, addend)
+            return [state, *(term.prod(-1, dtype=term.dtype) for term in terms[1:])]
         case monoids.Moments():
             counts, means, squares = terms
             mean = (counts * means).sum(-1) / np.maximum(counts.sum(-1), 1)
@@ -229,8 +280,6 @@ def _scan_first_axis(monoid: monoids.Monoid, terms: list[Array]) -> list[Array]:
         return [_UFUNCS[monoid.op].accumulate(terms[0], dtype=terms[0].dtype)]
     for reach in (1 << bit for bit in range((len(terms[0]) - 1).bit_length())):
         pairs = [np.stack([term[:-reach], term[reach:]], -1) for term in terms]
-        if isinstance(monoid, monoids.Select):  # positions, not the order of the terms, decide between equals
-            pairs = [np.take_along_axis(pair, pairs[1].argsort(-1), -1) for pair in pairs]
         for term, merged in zip(terms, _reduce_last_axis(monoid, pairs)):
             term[reach:] = merged
     return terms

@@ -106,6 +106,8 @@ class If:
 class Barrier:
     """Waits for every thread of the block, and makes their stores to shared memory visible."""
 
+    orders_global: bool = False  # and those to global memory, within the block
+
 
 @dataclass(frozen=True)
 class Call:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
+from typing import ClassVar
 
 import numpy as np
 
@@ -19,6 +20,7 @@ _LONGEST_CHAIN = 16
 @dataclass(frozen=True)
 class Monoid:
     name: str
+    commutes: ClassVar[bool] = True
 
     def __reduce__(self) -> str:
         return next(name for name, value in globals().items() if value is self)
@@ -27,12 +29,16 @@ class Monoid:
         raise NotImplementedError
 
     def combine(self, a: State, b: State) -> State:
-        """Associative and commutative, up to rounding."""
+        """Associative, up to rounding. Unless the monoid `commutes`, `a` comes before `b`."""
         raise NotImplementedError
 
     def append(self, earlier: State, later: State) -> State:
         """`combine`, for a caller that visits the terms in order."""
         return self.combine(earlier, later)
+
+    def step(self, state: State, term: State) -> State:
+        """`combine`, where the second is a single term."""
+        return self.combine(state, term)
 
     def fold(self, states: Sequence[State]) -> State:
         """Combines pairwise: that rounds less than a chain, and its steps do not wait for each other."""
@@ -185,8 +191,35 @@ class Moments(Monoid):
         return ops.const(len(states), mean.dtype), mean, squares
 
 
+@dataclass(frozen=True)
+class Linear(Monoid):
+    """(b, a), for the step h -> a * h + b. A third part is 0 if the step ignores h, even one that is NaN.
+
+    A product of many `a` may overflow where no state does, so zeros win over infinities: a NaN in `a`
+    stands for 0. A term whose `a` really is NaN must therefore have it in `b` too.
+    """
+
+    commutes: ClassVar[bool] = False
+
+    def identity(self, dtypes: Sequence[DType]) -> State:
+        return tuple(ops.const(int(part > 0), dtype) for part, dtype in enumerate(dtypes))
+
+    def combine(self, a: State, b: State) -> State:
+        state, *others = self.step(a, b)
+        return ops.where(ops.equal(a[0], 0) | ops.is_nan(b[1]), b[0], state), *others
+
+    def step(self, state: State, term: State) -> State:
+        (earlier, first, *kept), (addend, second, *keeps) = state, term
+        is_kept = ops.all_of(ops.unequal(part, 0) for part in keeps)
+        return (
+            ops.where(is_kept, second * earlier + addend, addend),
+            first * second,
+            *map(Expr.__and__, kept, keeps),
+        )
+
+
 SUM, PRODUCT = Sum("sum", Prim.ADD), Plain("product", Prim.MUL)
 MAX, MIN = Plain("max", Prim.MAX), Plain("min", Prim.MIN)
 ALL, ANY = Plain("all", Prim.AND), Plain("any", Prim.OR)
 ARGMAX, ARGMIN = Select("argmax", MAX), Select("argmin", MIN)
-EXP_SUM, MOMENTS = ExpSum("online softmax"), Moments("moments")
+EXP_SUM, MOMENTS, LINEAR = ExpSum("online softmax"), Moments("moments"), Linear("linear")

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from ricci.ir import kernel, ops
 from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import SYMBOLS, Prim
-from ricci.ir.tensor import Program, Reduce, Scan, Statement, Tensor, Write
+from ricci.ir.tensor import Program, Ragged, Recur, Reduce, Scan, Statement, Tensor, Write, span_in
 
 _INFIX = {
     **{Prim.ADD: "+", Prim.SUB: "-", Prim.MUL: "*", Prim.PRODUCT: "*", Prim.DIV: "/"},
@@ -80,14 +80,19 @@ def show_statement(statement: Statement) -> str:
     indices: Sequence[Expr] = statement.indices if isinstance(statement, Write) else statement.axes
     left = ", ".join(f"{result.name}[{show(*indices)}]: {result.dtype}" for result in statement.results)
     right, assignment = show(*statement.values), "="
-    if isinstance(statement, Reduce):
+    if isinstance(statement, Reduce | Ragged):
         assignment = f"{statement.monoid.name}=!"
+    elif isinstance(statement, Recur):
+        right += f" from {statement.monoid.name}({show(*statement.terms)})" if statement.monoid else ""
+        right += f" step {statement.along}"
     elif isinstance(statement, Scan):
         assignment = f"{statement.monoid.name}=!"
         right += f" scan {statement.along}" + (f" from {show(*statement.start)}" if statement.start else "")
     elif isinstance(statement, Write):
         assignment = f"{statement.monoid.name if statement.monoid else ''}=."
         right += "" if statement.guard is ops.TRUE else f" if {statement.guard}"
+    if span := span_in(statement):
+        right += f" for {span.axis} in range({show(*span.exprs)})"
     return f"{left} {assignment} {right}" + (
         f" where {show_axes(statement.domain)}" if statement.domain else ""
     )
@@ -123,8 +128,8 @@ def _show_body(body: kernel.Body, indent: str) -> Iterator[str]:
                 yield f"{indent}if {condition}:"
             case kernel.Prefetch(buffer, offset):
                 yield f"{indent}prefetch {buffer.name}[{offset}]"
-            case kernel.Barrier():
-                yield f"{indent}barrier"
+            case kernel.Barrier(orders_global):
+                yield f"{indent}barrier{' for global memory' * orders_global}"
             case kernel.Call(action, operands, registers, attr):
                 results = f"{show(*registers)} = " if registers else ""
                 detail = "" if attr is None else f" {getattr(attr, 'name', attr)}"

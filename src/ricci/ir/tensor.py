@@ -10,11 +10,12 @@ from typing import Self, TypeAlias
 from ricci.errors import Error
 from ricci.ir import ops
 from ricci.ir.dtypes import DType
-from ricci.ir.expr import Expr, find, node
+from ricci.ir.expr import Expr, Rewriter, find, node, substitute
 from ricci.ir.monoids import Monoid, Plain
 from ricci.ir.prims import Prim
 
 ALIGNMENT = 16  # bytes; the widest access that needs any
+ENDLESS = ops.const(2**31 - 1)  # the extent of a ragged axis that indexes no dimension
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +69,39 @@ def position(axes: Iterable[Expr]) -> Expr:
     for axis in axes:
         number = number * ops.extent(axis) + axis
     return number
+
+
+def point_at(number: Expr, axes: Sequence[Expr]) -> dict[Expr, Expr]:
+    """The inverse of `position`. A number that is too large shows in the first axis."""
+    point = {}
+    for axis in reversed(axes[1:]):
+        point[axis], number = number % ops.extent(axis), number // ops.extent(axis)
+    return point | dict.fromkeys(axes[:1], number)
+
+
+@dataclass(frozen=True)
+class Span:
+    """The points of a ragged axis that count, as a function of other axes. `stop` checks both ends."""
+
+    axis: Expr
+    start: Expr
+    stop: Expr
+
+    @property
+    def exprs(self) -> tuple[Expr, Expr]:
+        return self.start, self.stop
+
+    def keys_among(self, axes: Iterable[Expr]) -> tuple[Expr, ...]:
+        """The axes that its ends depend on."""
+        return tuple(axis for axis in axes if axis in self.start.free or axis in self.stop.free)
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Span:
+        return Span(change(self.axis), change(self.start), change(self.stop))
+
+
+def place_among(reduced: Sequence[Expr], span: Span | None) -> Expr:
+    """The number of a term. A row's first has 0, which is also where a search starts."""
+    return substitute(position(reduced), {span.axis: span.axis - span.start} if span else {})
 
 
 @dataclass(frozen=True)
@@ -132,6 +166,27 @@ class Reduce(_Statement):
 
 
 @dataclass(frozen=True)
+class Ragged(_Statement):
+    """As `Reduce`, but one of the `reduced` axes runs only through a span that differs from row to row."""
+
+    reduced: tuple[Expr, ...]
+    monoid: Monoid
+    span: Span
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.values + self.span.exprs
+
+    @property
+    def domain(self) -> tuple[Expr, ...]:
+        return self.axes + self.reduced
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Self:
+        reduced = tuple(map(change, self.reduced))
+        return replace(super().mapped(change), reduced=reduced, span=self.span.mapped(change))
+
+
+@dataclass(frozen=True)
 class Scan(_Statement):
     """results[axes] = the monoid's combination of `values` along one of the axes, up to and with here"""
 
@@ -148,12 +203,72 @@ class Scan(_Statement):
 
 
 @dataclass(frozen=True)
+class Recur(_Statement):
+    """result[axes] = value, step by step along one axis. It may read what earlier steps have made.
+
+    With a monoid, the value may use `totals`: the combination of `terms` over the `reduced` axes.
+    """
+
+    along: Expr
+    terms: tuple[Expr, ...] = ()
+    reduced: tuple[Expr, ...] = ()
+    monoid: Monoid | None = None
+
+    @staticmethod
+    def of(step: Sequence[Map | Reduce], along: Expr) -> Recur:
+        """From a map, a reduction, or a reduction and a map of its results."""
+        first, last = step[0], step[-1]
+        if isinstance(first, Map):
+            return Recur(first.results, first.axes, first.values, along, origins=first.origins)
+        totals = _totals(first.values)
+        known = {part.read(first.axes): total for part, total in zip(first.results, totals)}
+        known |= {part.read(own_indices(first.axes)): total for part, total in zip(first.results, totals)}
+        values = totals if last is first else (substitute(last.values[0], known),)
+        how = along, first.values, first.reduced, first.monoid
+        return Recur(last.results, last.axes, values, *how, origins=last.origins)
+
+    @property
+    def step(self) -> tuple[Map] | tuple[Reduce, Map]:
+        """The inverse of `of`, with new tensors for the totals."""
+        (result,), axes, origins = self.results, self.axes, self.origins
+        if not self.monoid:
+            return (Map(self.results, axes, self.values, origins=origins),)
+        parts = tuple(tensor_over(f"{result.name}.total{i}", t.dtype, axes) for i, t in enumerate(self.terms))
+        known = {total: part.read(own_indices(axes)) for total, part in zip(_totals(self.terms), parts)}
+        return (
+            Reduce(parts, axes, self.terms, self.reduced, self.monoid, origins=origins),
+            Map(self.results, axes, tuple(map(Rewriter(known=known), self.values)), origins=origins),
+        )
+
+    @property
+    def exprs(self) -> tuple[Expr, ...]:
+        return self.values + self.terms
+
+    @property
+    def domain(self) -> tuple[Expr, ...]:
+        return self.axes + self.reduced
+
+    @cached_property
+    def sources(self) -> tuple[Tensor, ...]:
+        return tuple(dict.fromkeys(read.attr for read in self.reads if read.attr not in self.results))
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Self:
+        terms, reduced = tuple(map(change, self.terms)), tuple(map(change, self.reduced))
+        return replace(super().mapped(change), along=change(self.along), terms=terms, reduced=reduced)
+
+
+def _totals(terms: Sequence[Expr]) -> tuple[Expr, ...]:
+    return tuple(ops.symbol(Prim.VALUE, f"total{i}", term.dtype) for i, term in enumerate(terms))
+
+
+@dataclass(frozen=True)
 class Write(_Statement):
     """The tensor that it replaces, with `value` put or combined at `indices` where `guard` holds."""
 
     indices: tuple[Expr, ...]
     guard: Expr
     monoid: Plain | None
+    span: Span | None = None
 
     @property
     def target(self) -> Tensor:
@@ -162,7 +277,7 @@ class Write(_Statement):
 
     @property
     def exprs(self) -> tuple[Expr, ...]:
-        return (self.guard, *self.indices, *self.values)
+        return (self.guard, *self.indices, *self.values, *(self.span.exprs if self.span else ()))
 
     @cached_property
     def sources(self) -> tuple[Tensor, ...]:
@@ -182,15 +297,18 @@ class Write(_Statement):
     def is_pointwise(self) -> bool:
         """Whether it stores as a map does: each point once, at a place that no data decides."""
         is_direct = all(i.is_const or self._numbers_points(i) for i in self.indices)
-        return is_direct and self.guard is ops.TRUE and not (self.monoid or self.colliding)
+        return is_direct and self.guard is ops.TRUE and not (self.monoid or self.colliding or self.span)
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Self:
-        return replace(
-            super().mapped(change), indices=tuple(map(change, self.indices)), guard=change(self.guard)
-        )
+        indices, span = tuple(map(change, self.indices)), self.span and self.span.mapped(change)
+        return replace(super().mapped(change), indices=indices, guard=change(self.guard), span=span)
 
 
-Statement: TypeAlias = Map | Reduce | Scan | Write
+Statement: TypeAlias = Map | Reduce | Ragged | Scan | Recur | Write
+
+
+def span_in(statement: Statement) -> Span | None:
+    return statement.span if isinstance(statement, Ragged | Write) else None
 
 
 def inputs_of(statements: Sequence[Statement]) -> set[Tensor]:

@@ -7,7 +7,7 @@ from ricci.ir import kernel, ops
 from ricci.ir.dtypes import BOOL, INDEX, INT64
 from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import COMPARISONS, TRANSCENDENTALS, Prim
-from ricci.ir.tensor import Program, Scan, Write
+from ricci.ir.tensor import Program, Recur, Scan, Write, span_in
 
 _MOVES = {Prim.READ, Prim.LOAD, Prim.LOAD_RUN, Prim.ADDRESS, Prim.CHECK, Prim.NEGATIVE}
 _MOVES |= {Prim.CAST, Prim.BITCAST, Prim.NARROW_PAIR, Prim.PHILOX}
@@ -54,6 +54,11 @@ def verify_program(program: Program, verified: Program | None = None) -> None:
         _expect(len(statement.results) == len(statement.values), "results and values differ in number", name)
         if isinstance(statement, Scan):
             _verify_scan(statement, name)
+        if isinstance(statement, Recur):
+            _expect(statement.along in statement.axes, "a recurrence along none of its axes", name)
+        if span := span_in(statement):
+            _expect(span.axis in statement.domain, "a span of none of its axes", name)
+            _expect(span.axis not in span.keys_among(statement.domain), "a span that depends on itself", name)
         for result, value in zip(statement.results, statement.values):
             if isinstance(statement, Write):
                 _expect(value.dtype.computed is result.dtype.computed, "a write of the wrong type", name)

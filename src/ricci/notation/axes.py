@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ast
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from ricci.errors import ArgumentError, LimitError
 from ricci.ir import ops
+from ricci.ir.dtypes import BOOL
 from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
 from ricci.ir.prover import of_sizes
+from ricci.ir.tensor import ENDLESS, Tensor
 from ricci.notation.declarations import HIGHEST_RANK, LARGEST_SIZE
 from ricci.notation.expressions import Translator
 from ricci.notation.syntax import Assignment, in_text_order, is_axis_name, name_of, subscripts
@@ -21,9 +25,16 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
     """Gives the translator the statement's axes. Returns the first place at which it runs over each."""
     writes, source = script.writes(statement), script.source
     nodes = in_text_order(*([statement.left] if writes else subscripts(statement.left)), statement.right)
-    bounded = {extent.axis.id for extent in statement.extents}
-    for name, extent in _implied_extents(script, nodes, bounded, translator).items():
-        translator.axes[name] = ops.axis(name, extent)
+    bounded, ragged = {extent.axis.id for extent in statement.extents}, statement.range
+    offsets = in_text_order(ragged.call) if ragged else []
+    own = [] if writes else statement.own_reads
+    extents = _Extents(script, bounded, translator)
+    tables = {name_of(node) for node in offsets if isinstance(node, ast.Subscript)}
+    reads = [node for node in nodes + offsets if isinstance(node, ast.Subscript) and node not in own]
+    extents.from_reads([read for read in reads if name_of(read) not in tables])
+    extents.from_offsets([read for read in reads if name_of(read) in tables])
+    if ragged and ragged.axis.id not in translator.axes:
+        translator.axes[ragged.axis.id] = ops.axis(ragged.axis.id, ENDLESS)
     for clause in statement.extents:
         name, node = clause.axis.id, clause.size or clause.value
         if name in translator.axes:
@@ -39,7 +50,13 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
         if extent.low > LARGEST_SIZE:
             raise source.error(node, f"the extent of `{name}` is above the limit of 2**40", kind=LimitError)
         translator.axes[name] = ops.axis(name, extent)
+    if own:  # until its type is known, the result is only a shape
+        left = [translator.index(node) for node in subscripts(statement.left)]
+        shape = tuple(ops.extent(axis) if axis.op is Prim.AXIS else ops.ONE for axis in left)
+        translator.scope.tensors[statement.name] = Tensor(statement.name, BOOL, shape)
+        extents.from_reads(own)
 
+    nodes += [*offsets, ragged.axis] if ragged else []
     measured = {node.value for node in nodes if isinstance(node, ast.Attribute) and node.attr == "val"}
     uses = [node for node in nodes if isinstance(node, ast.Name) and node not in measured]
     if statement.operator != "=":
@@ -54,24 +71,58 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
     return ordered
 
 
-def _implied_extents(
-    script: Script, nodes: list[ast.expr], bounded: set[str], translator: Translator
-) -> dict[str, Expr]:
-    """From the dimensions that each axis indexes bare."""
-    found: dict[str, tuple[Expr, str]] = {}
-    for read in nodes:
-        if not isinstance(read, ast.Subscript):
-            continue
-        for dimension, (index, size) in enumerate(zip(subscripts(read), translator.tensor(read).shape)):
-            if not isinstance(index, ast.Name) or not is_axis_name(index.id):
-                continue
-            if index.id in bounded or index.id in script.constants:
-                continue
-            here = f" in dimension {dimension} of `{name_of(read)}`"
-            extent, there = found.setdefault(index.id, (size, here))
-            if extent is not size:
-                problem = (f"the axis `{index.id}` has size ", extent, f"{there}, but ", size, here)
-                cure = f"Pass tensors that agree, or add `where {index.id} in ...`."
-                fault = script.source.fault(ArgumentError, index, *problem, cure=cure)
-                translator.ranges.require(ops.equal(extent, size), fault)
-    return {name: extent for name, (extent, _) in found.items()}
+class _Extents:
+    """Those that follow from the dimensions which an axis indexes."""
+
+    def __init__(self, script: Script, bounded: set[str], translator: Translator) -> None:
+        self.script, self.bounded, self.translator = script, bounded, translator
+        self.found: dict[str, tuple[Expr, str]] = {}
+
+    def from_reads(self, reads: Sequence[ast.Subscript]) -> None:
+        for index, size, place in self._dimensions(reads):
+            if isinstance(index, ast.Name):
+                self._add(index, size, place)
+
+    def from_offsets(self, reads: Sequence[ast.Subscript]) -> None:
+        """`ptr[R]` and `ptr[R + 1]` give `R` one point less than `ptr` has."""
+        furthest: dict[tuple[str, str], tuple[int, ast.Name, Expr]] = {}
+        for index, size, place in self._dimensions(reads):
+            match index:
+                case ast.Name() as axis:
+                    ahead = 0
+                case ast.BinOp(ast.Name() as axis, ast.Add(), ast.Constant(int(ahead))) | ast.BinOp(
+                    ast.Constant(int(ahead)), ast.Add(), ast.Name() as axis
+                ):
+                    pass
+                case _:
+                    continue
+            if ahead >= furthest.get((axis.id, place), (0,))[0]:
+                furthest[axis.id, place] = ahead, axis, size
+        for (_, place), (ahead, axis, size) in furthest.items():
+            if ahead and self._is_open(axis):
+                problem = "there are ", size, f" offsets{place}, and even no rows need {ahead}"
+                self.translator.ranges.require(
+                    size >= ahead, self.script.source.fault(ArgumentError, axis, *problem)
+                )
+            self._add(axis, size - ahead, f" by the offsets{place}" if ahead else place)
+
+    def _dimensions(self, reads: Sequence[ast.Subscript]) -> Iterator[tuple[ast.expr, Expr, str]]:
+        for read in reads:
+            for dimension, (index, size) in enumerate(
+                zip(subscripts(read), self.translator.tensor(read).shape)
+            ):
+                yield index, size, f" in dimension {dimension} of `{name_of(read)}`"
+
+    def _is_open(self, name: ast.Name) -> bool:
+        return is_axis_name(name.id) and name.id not in self.bounded and name.id not in self.script.constants
+
+    def _add(self, axis: ast.Name, size: Expr, here: str) -> None:
+        if not self._is_open(axis):
+            return
+        extent, there = self.found.setdefault(axis.id, (size, here))
+        self.translator.axes[axis.id] = ops.axis(axis.id, extent)
+        if extent is not size:
+            problem = (f"the axis `{axis.id}` has size ", extent, f"{there}, but ", size, here)
+            cure = f"Pass tensors that agree, or add `where {axis.id} in ...`."
+            fault = self.script.source.fault(ArgumentError, axis, *problem, cure=cure)
+            self.translator.ranges.require(ops.equal(extent, size), fault)

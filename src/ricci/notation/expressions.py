@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
@@ -59,6 +59,8 @@ class Translator:
         self.axes: dict[str, Expr] = {}
         self._in_subscript = False  # where integers have 64 bits, and `/` between them is no surprise
         self._in_extent = False  # where a name is a size, even if it is an axis too
+        # In a recurrence: gives the value of a read of the statement's own result, at these indices.
+        self.own: Mapping[ast.expr, Callable[[Sequence[Expr]], Value]] = {}
 
     @contextmanager
     def at(self, node: ast.expr) -> Iterator[None]:
@@ -159,6 +161,8 @@ class Translator:
         return indices
 
     def _read(self, read: ast.Subscript, indices: Sequence[Expr]) -> Value:
+        if read in self.own:
+            return self.own[read](indices)
         dtype = self.scope.type_of(name_of(read))
         expr = ops.cast(self.tensor(read).read(indices), dtype.computed)
         return Value(expr, _as_read(dtype))
@@ -277,8 +281,10 @@ class Translator:
             case "outside", ast.Subscript() as read, [other]:
                 indices = [self.index(node) for node in subscripts(read)]
                 inside = ops.all_of(self.tensor(read).contains(indices))
+                with self.ranges.assuming(inside):
+                    element = self._read(read, indices)
                 with self.ranges.assuming(~inside):
-                    return functions.choose(inside, self._read(read, indices), self.value(other))
+                    return functions.choose(inside, element, self.value(other))
             case "call", _, [name, *others]:
                 return self._function(self._word(name), [subject, *(e for o in others for e in _listed(o))])
             case (("cast" | "to"), _, [dtype]):

@@ -80,8 +80,15 @@ class Script:
         return statement.writes or (statement.operator == "=" and statement.name in self.declared)
 
     def _read_names(self, statement: Assignment) -> None:
+        recurring = set() if self.writes(statement) else {read.value for read in statement.own_reads}
+        for read in statement.own_reads if recurring else ():
+            if ast.dump(read.slice) == ast.dump(statement.left.slice):
+                problem = f"`{self.source.quote(read)}` is the element being made"
+                cure = f"Give the result another name, or write into `{statement.name}` with `=.` or `+=.`."
+                raise self.source.error(read, problem, cure)
         for use, role in _uses(statement, self.writes(statement)):
-            self._note(use, role)
+            if use not in recurring:
+                self._note(use, role)
         for extent in statement.extents:
             if extent.size:
                 if not isinstance(extent.value, ast.Constant) or type(extent.value.value) is not int:
@@ -156,7 +163,9 @@ class Script:
 def _uses(statement: Assignment, writes: bool) -> Iterator[tuple[ast.Name, Role | None]]:
     """Each name in the order of the text, with the role that its place gives it."""
     body = [statement.left] if writes else syntax.subscripts(statement.left)
-    yield from _names_in([*body, statement.right], "scalar")
+    yield from _names_in(
+        [*body, statement.right, *([statement.range.call] if statement.range else [])], "scalar"
+    )
     yield from _names_in([extent.size or extent.value for extent in statement.extents], "size")
 
 

@@ -7,19 +7,25 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ricci.errors import ArgumentError
+from ricci.errors import ArgumentError, LimitError
 from ricci.ir import monoids, ops
-from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INT8, INT64, TFLOAT32, DType, promote, smallest_int
+from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, TFLOAT32, DType, promote, smallest_int
 from ricci.ir.expr import Expr, substitute
+from ricci.ir.faults import without_checks
 from ricci.ir.prims import Prim
+from ricci.ir.ranking import MOST_RANKS, ranked
 from ricci.ir.tensor import (
     Map,
     Program,
+    Ragged,
+    Recur,
     Reduce,
     Requirement,
+    Scan,
     Statement,
     Tensor,
     Write,
+    place_among,
     position,
     tensor_over,
     volume,
@@ -28,7 +34,9 @@ from ricci.notation.axes import bind_axes
 from ricci.notation.declarations import dtype_named
 from ricci.notation.expressions import Scope, Translator
 from ricci.notation.ranges import Ranges
-from ricci.notation.syntax import REDUCTIONS, WRITES, Assignment, is_axis_name, subscripts
+from ricci.notation.recurrences import Recurrence
+from ricci.notation.spans import bind_span, with_room
+from ricci.notation.syntax import REDUCTIONS, WRITES, Assignment, in_text_order, is_axis_name, subscripts
 from ricci.notation.values import Value
 
 if TYPE_CHECKING:
@@ -55,7 +63,7 @@ def elaborate(
     statements: list[Statement] = []
     for assignment in script.statements:
         made = _Statement(script, assignment, Translator(scope, Ranges(requirements, spell))).build()
-        statements += [replace(statement, origins=(assignment.name,)) for statement in made]
+        statements += [replace(with_room(statement), origins=(assignment.name,)) for statement in made]
         scope.tensors[assignment.name] = made[-1].results[0]
     outputs = tuple(scope.tensors[name] for name in script.outputs)
     return Program(tuple(tensors.values()), tuple(statements), outputs, tuple(requirements))
@@ -66,24 +74,92 @@ class _Statement:
         self.script, self.source = script, script.source
         self.assignment, self.translator = assignment, translator
         self.name = assignment.name
+        self._refuse_mixed_forms()
         self.uses = bind_axes(script, assignment, translator)
+        self.span = bind_span(script, assignment, translator)
         self.annotation: DType | None = None
         if span := assignment.dtype:
             self.annotation = dtype_named(self.source, span, self.source.quote(span))
             if self.annotation.is_float and self.annotation.bits == 8:
                 raise self.source.error(span, f"{self.annotation} is for inputs only", "Use a wider type.")
 
+    def _refuse_mixed_forms(self) -> None:
+        own, writes = self.assignment, self.script.writes(self.assignment)
+        forms = {
+            "`argtop`": own.operator_span if own.operator == "argtop=" else None,
+            "a read of the statement's own result": own.own_reads[0]
+            if own.own_reads and not writes
+            else None,
+            "a `range`": own.range and own.range.call,
+            "a scan": own.scan,
+        }
+        if len(present := [(form, place) for form, place in forms.items() if place]) > 1:
+            (first, _), (second, place), *_ = present
+            raise self.source.error(place, f"{second} does not go with {first}", "Use two statements.")
+        if own.scan and (writes or own.operator == "="):
+            raise self.source.error(own.scan, "a scan needs a reduction", "Write `y[T] +=! x[T] scan T`.")
+
     def build(self) -> Sequence[Statement]:
         if self.script.writes(self.assignment):
             return [self._write()]
         axes = self._left_axes()
         others = [use for use in self.uses if self.translator.axes[use.id] not in axes]
-        if self.assignment.operator != "=":
-            return self._reduce(axes, tuple(self.translator.axes[use.id] for use in others))
-        if others:
+        if others and self.assignment.operator == "=":
             cure = "Put it there, or reduce over it with `+=!`."
             raise self.source.error(others[0], f"the axis `{others[0].id}` is not on the left", cure)
-        return [self._map(axes, self.translator.value(self.assignment.right))]
+        reduced = tuple(self.translator.axes[use.id] for use in others)
+        if self.assignment.own_reads:
+            return self._recur(axes, reduced)
+        if self.assignment.operator == "argtop=":
+            return self._top(axes, reduced)
+        if self.assignment.operator == "=":
+            return [self._map(axes, self.translator.value(self.assignment.right))]
+        reductions, value = self._reduce(axes, reduced)
+        last = reductions[-1]
+        if value.expr is last.results[0].read(axes) and self._stored_type(value.dtype) is value.expr.dtype:
+            return [*reductions[:-1], replace(last, results=(replace(last.results[0], name=self.name),))]
+        return [*reductions, self._map(axes, value)]
+
+    def _recur(self, axes: tuple[Expr, ...], reduced: tuple[Expr, ...]) -> list[Statement]:
+        """The state keeps its full precision from step to step, whatever the result is rounded to."""
+
+        def step() -> tuple[Sequence[Statement], Value]:
+            if self.assignment.operator == "=":
+                return [], self.translator.value(self.assignment.right)
+            return self._reduce(axes, reduced)
+
+        recurrence = Recurrence(self.assignment, self.translator, axes)
+        dtype = self.annotation or recurrence.type_of(lambda: step()[1])
+        is_final = self._stored_type(dtype) is dtype.computed
+        state = tensor_over(self.name + ("" if is_final else ".state"), dtype.computed, axes)
+        with recurrence.reading(state, dtype):
+            reductions, value = step()
+        last = Map((state,), axes, (value.as_type(dtype),))
+        made = Recur.of([*(r for r in reductions if isinstance(r, Reduce)), last], recurrence.along)
+        return [made] if is_final else [made, self._map(axes, Value(state.read(axes), dtype))]
+
+    def _top(self, axes: tuple[Expr, ...], reduced: tuple[Expr, ...]) -> list[Statement]:
+        translator, right = self.translator, self.assignment.right
+        used = {translator.axes.get(node.id) for node in ast.walk(right) if isinstance(node, ast.Name)}
+        if len(unused := [axis for axis in axes if axis not in used]) != 1:
+            problem = "`argtop` needs exactly one axis that stands only on the left, to count the ranks"
+            raise self.source.error(
+                self.assignment.left, problem, "Write `i[T, J] argtop=! x[T, E] where J in 8`."
+            )
+        (rank,), count, terms = unused, ops.extent(unused[0]), volume(reduced)
+        asks = f"`{self.name}` asks for the ", count, " largest"
+        for holds, error, rest, cure in (
+            (count <= MOST_RANKS, LimitError, (f"; the limit is {MOST_RANKS}",), ""),
+            (count <= terms, ArgumentError, (" of ", terms, " terms"), f"Give `{rank}` a smaller extent."),
+        ):
+            translator.ranges.require(
+                holds, self.source.fault(error, self.assignment.left, *asks, *rest, cure=cure)
+            )
+        with translator.guarded(right) as (node, guard):
+            term = translator.value(node)
+        (value,) = monoids.MAX.masked((term.as_type(INT8 if term.dtype is BOOL else term.dtype),), guard)
+        statements, place = ranked(self.name, axes, rank, reduced, value)
+        return [*statements, self._map(axes, Value(place, INT64))]
 
     def _left_axes(self) -> tuple[Expr, ...]:
         axes: list[Expr] = []
@@ -117,34 +193,68 @@ class _Statement:
                 return Value(factors[0].as_type(dtype) * factors[1].as_type(dtype), dtype)
         return self.translator.value(node)
 
-    def _reduce(self, axes: tuple[Expr, ...], reduced: tuple[Expr, ...]) -> list[Statement]:
-        kind = REDUCTIONS[self.assignment.operator]
+    def _reduce(self, axes: tuple[Expr, ...], reduced: tuple[Expr, ...]) -> tuple[list[Statement], Value]:
+        """The statements that make a monoid's states, and the result in terms of those."""
+        kind, span = REDUCTIONS[self.assignment.operator], self.span and self.span.mapped(without_checks())
         with self.translator.guarded(self.assignment.right) as (node, guard):
             term = self._term(node, kind)
         if kind in ("max", "min", *_SELECTING):
-            problem = f"`{self.name}` is the {kind} of nothing: {', '.join(map(str, reduced))} has no points"
+            even = [axis for axis in reduced if not span or axis is not span.axis]
+            problem = f"`{self.name}` is the {kind} of nothing: {', '.join(map(str, even))} has no points"
             fault = self.source.fault(ArgumentError, node, problem, cure="It needs at least one term.")
-            self.translator.ranges.require(volume(reduced) > 0, fault)
+            self.translator.ranges.require(volume(even) > 0, fault)
         dtype, working = self._reduction_types(kind, term.dtype)
-        value = term.as_type(working)
+        value, along = term.as_type(working), self._scanned(axes)
+        counted = reduced if along is None else self._in_order_of_use((*reduced, along))
         monoid: monoids.Monoid
         if kind in _PLAIN:
             monoid, terms = _PLAIN[kind], [value]
         elif kind in _SELECTING:
-            place = ops.cast(position(reduced), smallest_int(0, volume(reduced).high))
+            place = ops.cast(place_among(counted, span), smallest_int(0, volume(counted).high))
             monoid, terms = _SELECTING[kind], [value, place]
         else:
             monoid, terms = monoids.EXP_SUM, [value, ops.const(1, value.dtype)]
         terms[0] = monoid.masked(tuple(terms), guard)[0]
-        how = axes, tuple(terms), reduced, monoid, self._precision(term.dtype)
-        if len(terms) == 1 and self._stored_type(dtype) is value.dtype:
-            return [Reduce((tensor_over(self.name, value.dtype, axes),), *how)]
-        state = tuple(tensor_over(f"{self.name}.{i}", part.dtype, axes) for i, part in enumerate(terms))
-        result = state[-1].read(axes)
+        statements = self._combining(axes, tuple(terms), reduced, monoid, self._precision(term.dtype))
+        result = statements[-1].results[-1].read(axes)
         if monoid is monoids.EXP_SUM:
-            peak = state[0].read(axes)
+            peak = statements[-1].results[0].read(axes)
             result = ops.where(ops.is_inf(peak), peak, peak + ops.apply(Prim.LOG, result))
-        return [Reduce(state, *how), self._map(axes, Value(result, dtype))]
+        elif span and kind in _SELECTING:
+            result = ops.cast(result, INDEX) + position(counted) - place_among(counted, span)
+        return statements, Value(result, dtype)
+
+    def _combining(
+        self,
+        axes: tuple[Expr, ...],
+        terms: tuple[Expr, ...],
+        reduced: tuple[Expr, ...],
+        monoid: monoids.Monoid,
+        precision: DType | None,
+    ) -> list[Statement]:
+        def state(role: str) -> tuple[Tensor, ...]:
+            return tuple(tensor_over(f"{self.name}.{role}{i}", t.dtype, axes) for i, t in enumerate(terms))
+
+        if self.span:
+            return [Ragged(state(""), axes, terms, reduced, monoid, self.span)]
+        if (along := self._scanned(axes)) is None:
+            return [Reduce(state(""), axes, terms, reduced, monoid, precision)]
+        if not reduced:
+            return [Scan(state(""), axes, terms, along, monoid)]
+        first = Reduce(state("term"), axes, terms, reduced, monoid, precision)
+        return [first, Scan(state(""), axes, tuple(part.read(axes) for part in first.results), along, monoid)]
+
+    def _scanned(self, axes: tuple[Expr, ...]) -> Expr | None:
+        if not (name := self.assignment.scan):
+            return None
+        if self.translator.axes.get(name.id) not in axes:
+            cure = f"A scan has a result for each `{name.id}`: put it there."
+            raise self.source.error(name, f"the axis `{name.id}` is not on the left", cure)
+        return self.translator.axes[name.id]
+
+    def _in_order_of_use(self, axes: tuple[Expr, ...]) -> tuple[Expr, ...]:
+        names = [node.id for node in in_text_order(self.assignment.right) if isinstance(node, ast.Name)]
+        return tuple(sorted(axes, key=lambda axis: [*names, str(axis)].index(str(axis))))
 
     def _precision(self, term: DType) -> DType | None:
         return term if term.is_narrow else TFLOAT32 if term is FLOAT32 and self.script.tf32 else None
@@ -181,4 +291,6 @@ class _Statement:
         monoid = _PLAIN.get(WRITES[self.assignment.operator] or "")
         expr = value.as_type(target.dtype) if monoid else ops.cast(value.expr, target.dtype)
         result = Tensor(self.name, target.dtype, target.shape, replaces=target)
-        return Write((result,), tuple(translator.ranges.domain), (expr,), tuple(indices), guard, monoid)
+        return Write(
+            (result,), tuple(translator.ranges.domain), (expr,), tuple(indices), guard, monoid, self.span
+        )

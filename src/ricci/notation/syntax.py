@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 from ricci.errors import ArgumentTypeError, LimitError
@@ -16,7 +17,7 @@ DEEPEST_NESTING = 150
 
 REDUCTIONS = {
     **{"+=": "sum", "*=": "product", ">=": "max", "<=": "min", "&=": "all", "|=": "any"},
-    **{f"{name}=": name for name in ("max", "min", "argmax", "argmin", "logsumexp")},
+    **{f"{name}=": name for name in ("max", "min", "argmax", "argmin", "argtop", "logsumexp")},
 }
 WRITES = {"=": None, "+=": "sum", ">=": "max", "<=": "min", "max=": "max", "min=": "min"}
 
@@ -24,6 +25,7 @@ _NAME = r"[A-Za-z_]\w*"
 _TARGET = re.compile(rf"\s*({_NAME})\s*\[")
 _ASSIGNMENT = re.compile(rf"\s*(?::\s*({_NAME})\b\s*)?((?:{_NAME}|[-+*/<>&|^%])?=(?!=))(!|\.(?!\d))?")
 _EXTENT = re.compile(rf"\s*({_NAME})\s+in\b(?:\s*({_NAME})\s*:)?")
+_CLAUSE = r"\bwhere\b(?! *[(\[.])|\bscan\b(?=\s+[A-Z])"
 _KEYWORDS = set(keyword.kwlist) - {"if", "else", "and", "or", "not", "in", "True", "False"}
 _CLOSERS = {"(": ")", "[": "]"}
 
@@ -38,6 +40,14 @@ class Extent:
 
 
 @dataclass(frozen=True)
+class Range:
+    """`axis in range(start, stop)`"""
+
+    axis: ast.Name
+    call: ast.Call
+
+
+@dataclass(frozen=True)
 class Assignment:
     left: ast.Subscript
     dtype: Span | None
@@ -46,10 +56,17 @@ class Assignment:
     writes: bool  # whether it ends in `.`
     right: ast.expr
     extents: tuple[Extent, ...]
+    range: Range | None
+    scan: ast.Name | None
 
     @property
     def name(self) -> str:
         return name_of(self.left)
+
+    @cached_property
+    def own_reads(self) -> list[ast.Subscript]:
+        nodes = in_text_order(self.right)
+        return [node for node in nodes if isinstance(node, ast.Subscript) and name_of(node) == self.name]
 
 
 def name_of(read: ast.Subscript) -> str:
@@ -157,22 +174,46 @@ class _Parser:
             cure = f"The assignments are {' '.join(known)}"
             raise self.source.error(operator_span, f"`{operator}{suffix}` is not an assignment", cure)
         rest = Span(assignment.end(), span.stop)
-        right, *clauses = self._split(rest, list(self._outside_brackets(r"\bwhere\b(?! *[(\[.])", rest)))
-        parts = [part for c in clauses for part in self._split(c, list(self._outside_brackets(",", c)))]
+        words = list(self._outside_brackets(_CLAUSE, rest))
+        right, *clauses = self._split(rest, words)
+        parts: dict[str, list[Span]] = {"where": [], "scan": []}
+        for word, clause in zip(words, clauses):
+            parts[word[0]] += self._split(clause, list(self._outside_brackets(",", clause)))
         left = self._expression(Span(target.start(1), assignment.start()))
         if not isinstance(left, ast.Subscript) or not name_of(left):
             raise self.source.error(left, f"`{target[1]}` cannot name a tensor", "Choose another name.")
         dtype = Span(*assignment.span(1)) if assignment[1] else None
-        value, extents = self._expression(right), tuple(map(self._extent, parts))
-        return Assignment(left, dtype, operator, operator_span, suffix == ".", value, extents)
+        value, bounds = self._expression(right), list(map(self._extent, parts["where"]))
+        extents, ranges = (
+            [b for b in bounds if isinstance(b, Extent)],
+            [b for b in bounds if isinstance(b, Range)],
+        )
+        if ranges[1:]:
+            cure = "Give the others extents, or reduce in two statements."
+            raise self.source.error(ranges[1].call, "a statement has at most one `range`", cure)
+        axes = tuple(extents), next(iter(ranges), None), self._scanned(parts["scan"])
+        return Assignment(left, dtype, operator, operator_span, suffix == ".", value, *axes)
 
-    def _extent(self, span: Span) -> Extent:
+    def _scanned(self, spans: list[Span]) -> ast.Name | None:
+        for number, span in enumerate(map(self._trimmed, spans)):
+            if number or not re.fullmatch(_NAME, self.code[span.start : span.stop]):
+                raise self.source.error(span, "a scan runs along one axis", "Write `... scan T`.")
+        return self._name(self._trimmed(spans[0])) if spans else None
+
+    def _extent(self, span: Span) -> Extent | Range:
         found = _EXTENT.match(self.code, span.start, span.stop)
         if not found or not is_axis_name(found[1]):
             cure = "Write `where H in 30, W in 30`; an axis starts with a capital."
             raise self.source.error(self._trimmed(span), "expected an axis and its extent", cure)
         size = self._name(Span(*found.span(2))) if found[2] else None
-        return Extent(self._name(Span(*found.span(1))), size, self._expression(Span(found.end(), span.stop)))
+        axis, value = self._name(Span(*found.span(1))), self._expression(Span(found.end(), span.stop))
+        match value:
+            case ast.Call(func=ast.Name(id="range"), args=[_] | [_, _], keywords=[]) if not size:
+                return Range(axis, value)
+            case ast.Call(func=ast.Name(id="range")):
+                cure = "Write `J in range(ptr[R], ptr[R + 1])`."
+                raise self.source.error(value, "a `range` takes a start and a stop, or only a stop", cure)
+        return Extent(axis, size, value)
 
     def _name(self, span: Span) -> ast.Name:
         return ast.Name(self.source.quote(span), col_offset=span.start, end_col_offset=span.stop)

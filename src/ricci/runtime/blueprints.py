@@ -10,7 +10,7 @@ from ricci.errors import LimitError
 from ricci.ir.expr import Expr
 from ricci.ir.kernel import Kernel, View
 from ricci.ir.printer import show_kernel
-from ricci.ir.tensor import Reduce, Tensor, inputs_of
+from ricci.ir.tensor import Ragged, Reduce, Tensor, inputs_of
 from ricci.ir.verify import verify_kernel
 from ricci.ir.work import work_of
 from ricci.runtime.executable import Provenance
@@ -79,7 +79,7 @@ def blueprint_of(draft: Draft, parameters: Parameters, waits: bool) -> Blueprint
         statements=(),
         schedule=schedule.name,
         parameters=str(parameters),
-        reductions=tuple(s.monoid.name for s in group.statements if isinstance(s, Reduce)),
+        reductions=tuple(s.monoid.name for s in group.statements if isinstance(s, Reduce | Ragged)),
         reduced=(),
         missed=tuple(schedule.missed(parameters)),
         work=work_of(group.statements, stored),

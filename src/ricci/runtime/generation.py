@@ -11,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from ricci.errors import AllocationError, DivisionError
+from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT64, DType
 from ricci.ir.expr import Expr, find, walk
 from ricci.ir.interpreter import Bindings, value_of
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Program, Tensor, Write
+from ricci.ir.tensor import ENDLESS, Program, Tensor, Write, span_in
 from ricci.notation.declarations import Declaration
 
 _SMALL = 8  # bounds other integers, so that sums of their products seldom wrap
@@ -28,6 +29,7 @@ class Allowed:
     low: int
     stop: int
     distinct: bool = False
+    rises: bool = False  # as offsets do
 
 
 def allowed_values(program: Program, sizes: Bindings) -> dict[str, Allowed]:
@@ -36,12 +38,19 @@ def allowed_values(program: Program, sizes: Bindings) -> dict[str, Allowed]:
     stops: dict[str, int] = {}
     divisors: set[str] = set()
     distinct: set[str] = set()
+    rising: set[str] = set()
     for statement in program.statements:
         subscripts = [pair for read in statement.reads for pair in zip(read.args, read.attr.shape)]
         if isinstance(statement, Write):
             subscripts += zip(statement.indices, statement.target.shape)
             if statement.monoid is None:  # of duplicates it may keep any, which no check could confirm
                 distinct.update(*(_origins(index, origins) for index in statement.indices))
+        if span := span_in(statement):
+            extent = ops.extent(span.axis)
+            subscripts += [
+                (end, (ops.const(_SMALL) if extent is ENDLESS else extent) + 1) for end in span.exprs
+            ]
+            rising |= _origins(span.start, origins) & _origins(span.stop, origins)
         for index, size in subscripts:
             for name in _origins(index, origins):
                 stop = value_of(size, sizes)
@@ -52,7 +61,7 @@ def allowed_values(program: Program, sizes: Bindings) -> dict[str, Allowed]:
         for result, value in zip(statement.results, statement.values):
             origins[result] = _origins(value, origins) | origins.get(result.replaces or result, set())
     return {
-        name: Allowed(int(name in divisors), stops.get(name, _SMALL + 1), name in distinct)
+        name: Allowed(int(name in divisors), stops.get(name, _SMALL + 1), name in distinct, name in rising)
         for name in {*stops, *divisors}
     }
 
@@ -63,7 +72,7 @@ def _origins(expr: Expr, origins: Mapping[Tensor, set[str]]) -> set[str]:
     inner = list(walk([expr], skip=ends))
     leaves = [expr, *(arg for e in inner for arg in e.args)]
     scalars = {leaf.attr.name for leaf in leaves if leaf.op is Prim.SCALAR}
-    return scalars.union(*(origins[leaf.attr] for leaf in leaves if leaf.op is Prim.READ))
+    return scalars.union(*(origins.get(leaf.attr, ()) for leaf in leaves if leaf.op is Prim.READ))
 
 
 def narrowings(allowed: Mapping[str, Allowed]) -> Iterator[Mapping[str, Allowed]]:
@@ -105,4 +114,5 @@ def _draw(random: np.random.Generator, dtype: DType, shape: tuple[int, ...], all
     if allowed.distinct and shape and shape[-1] <= stop - low:  # as in `t[B, i[B, K]] =. ...`
         rows = [random.choice(stop - low, shape[-1], replace=False) for _ in range(math.prod(shape[:-1]))]
         return low + np.reshape(rows, shape)
-    return random.integers(low, stop, shape, dtype.numpy)
+    drawn = random.integers(low, stop, shape, dtype.numpy)
+    return np.sort(drawn) if allowed.rises and shape else drawn

@@ -120,8 +120,7 @@ def _grouped(program: Program, target: Target, spent: Set[Tensor] = frozenset())
 def _transformed(program: Program, target: Target) -> Program:
     trace("tensor IR", show_program, program)
     verify_program(program)
-    device = target.capabilities
-    for transform in transforms.passes(device.resident_row, device.matrix.types if device.matrix else ()):
+    for transform in transforms.passes(target.capabilities.for_passes):
         before, program = program, transform(program)
         if program != before:
             trace(f"after {getattr(transform, 'func', transform).__name__}", show_program, program)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ricci.ir import ops
 from ricci.ir.expr import Expr
 from ricci.ir.faults import failures
-from ricci.ir.tensor import Fault, Program, Reduce, Statement, Tensor, inputs_of, volume
+from ricci.ir.tensor import Fault, Program, Ragged, Reduce, Statement, Tensor, inputs_of, volume
 from ricci.runtime.blueprints import Blueprint, blueprint_of, draft_of
 from ricci.runtime.forms import Form
 from ricci.runtime.linker import Scheduled
@@ -43,6 +43,11 @@ class Scheduler:
         groups = fuse(part.statements, part.readers(), kept)
         groups = absorb_column_sums(groups, self.target.capabilities.summed_row)
         stored = kept | {source for group in groups for source in inputs_of(group.statements)}
+        histories, room = (
+            filter(None, (group.history for group in groups)),
+            self.target.capabilities.state_bytes,
+        )
+        stored |= {history.result for history in histories if history.bytes_each > room}
         return [group for group in groups if volume(group.rows) is not ops.ZERO], stored
 
     def form(self, group: Group, stored: set[Tensor]) -> Form:
@@ -73,7 +78,9 @@ class Scheduler:
         provenance = replace(
             blueprint.provenance,
             statements=tuple(dict.fromkeys(name for s in statements for name in s.origins)),
-            reduced=tuple(dict.fromkeys(a for s in statements if isinstance(s, Reduce) for a in s.reduced)),
+            reduced=tuple(
+                dict.fromkeys(a for s in statements if isinstance(s, Reduce | Ragged) for a in s.reduced)
+            ),
             missed=tuple(form.reworded(remark, original) for remark in blueprint.provenance.missed),
             site=site,
         )

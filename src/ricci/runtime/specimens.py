@@ -22,7 +22,8 @@ def untuned_kernels(programs: Iterable[Program], target: Target) -> Problem | No
     forms = dict.fromkeys(form for program in programs for form in forms_of(program, target))
     inputs, statements, outputs = list[Tensor](), list[Statement](), list[Tensor]()
     for number, form in enumerate(forms):
-        if not records.recorded(draft_of(form, target).schedule, target):
+        is_program = form.group.steps is None  # the steps of a recurrence make sense only in their group
+        if is_program and not records.recorded(draft_of(form, target).schedule, target):
             copies = dict(_copies(form, number))
             statements += (_on(copies, statement) for statement in form.group.statements)
             outputs += (copies[result] for result in form.group.results if result in form.stored)

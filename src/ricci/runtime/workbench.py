@@ -108,7 +108,7 @@ class Workbench:
         if self._fractions and tensor.dtype.is_float and not allowed:
             allowed = generation.Allowed(0, 1)
         count = len(self._span(tensor)) // size
-        length = count if count <= _POOL or (allowed and allowed.distinct) else _POOL
+        length = count if count <= _POOL or (allowed and (allowed.distinct or allowed.rises)) else _POOL
         pool = generation.draw(random, tensor.dtype, (length if length == count else 2 * length,), allowed)
         for first in range(0, count, length or 1):
             start = random.integers(len(pool) - length + 1)

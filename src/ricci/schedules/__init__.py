@@ -4,12 +4,15 @@ from typing import Any
 
 from ricci.ir import kernel
 from ricci.ir.builder import Builder
+from ricci.schedules.bins import ThreadBins
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.contraction_threads import ThreadContraction
 from ricci.schedules.contraction_vectors import VectorContraction
 from ricci.schedules.matrix.contraction import MatrixContraction
 from ricci.schedules.matrix.streaming import MatrixStreaming
 from ricci.schedules.nest import AFTER_ALL_ROWS, FAULT, Nest
+from ricci.schedules.ragged import ThreadRagged, VectorRagged
+from ricci.schedules.recurrence import ThreadRecurrence, VectorRecurrence
 from ricci.schedules.rows_and_columns import RowsAndColumns
 from ricci.schedules.rows_threads import ThreadRows
 from ricci.schedules.rows_vectors import VectorRows
@@ -22,6 +25,10 @@ from ricci.schedules.streaming_vectors import VectorStreaming
 
 
 def schedule_for(nest: Nest, device: Capabilities) -> Schedule[Any]:
+    if nest.steps:
+        return (VectorRecurrence if device.vector_bytes else ThreadRecurrence)(nest, device)
+    if nest.span:
+        return (VectorRagged if device.vector_bytes else ThreadRagged)(nest, device)
     if (
         nest.sides
         and device.matrix
@@ -34,8 +41,10 @@ def schedule_for(nest: Nest, device: Capabilities) -> Schedule[Any]:
         return (VectorContraction if device.vector_bytes else ThreadContraction)(nest, device)
     if any(fold.level == AFTER_ALL_ROWS - 1 for fold in nest.folds):
         return RowsAndColumns(nest, device)
-    if nest.scans:
+    if nest.scans or not all(fold.monoid.commutes for fold in nest.folds):
         return (VectorScan if device.vector_bytes else ThreadScan)(nest, device)
+    if nest.scatters and (binned := ThreadBins.of(nest, device)):
+        return binned
     if nest.scatters:
         return (VectorScatter if device.vector_bytes else ThreadScatter)(nest, device)
     return (VectorRows if device.vector_bytes else ThreadRows)(nest, device)

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 from ricci.ir.dtypes import DType
+from ricci.transforms import Machine
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,19 @@ class Capabilities:
     def resident_row(self) -> int:
         """The most elements that one block can visit twice, from registers or its own cache."""
         return self.l2_bytes // 16 if self.vector_bytes else self.block_threads * 32
+
+    @property
+    def state_bytes(self) -> int:
+        """The most that a block keeps from one step to the next."""
+        return (self.shared_bytes or self.l2_bytes) // 2
+
+    @property
+    def for_passes(self) -> Machine:
+        types = self.matrix.types if self.matrix else ()
+        if self.vector_bytes:
+            return Machine(self.resident_row, types, self.cores * self.vector_bytes // 2, cores=self.cores)
+        threads = self.cores * self.core_threads
+        return Machine(self.resident_row, types, threads // 2, blocks=threads // 256)
 
     @property
     def summed_row(self) -> int:

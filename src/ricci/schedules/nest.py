@@ -19,9 +19,10 @@ from ricci.ir.kernel import Buffer
 from ricci.ir.monoids import EXP_SUM, SUM, Monoid, Plain, State
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
-from ricci.ir.tensor import Fault, Reduce, Scan, Statement, Tensor, Write
+from ricci.ir.tensor import Fault, Ragged, Reduce, Scan, Span, Statement, Tensor, Write, span_in
 from ricci.schedules.access import Access
 from ricci.transforms.fusion import Group
+from ricci.transforms.histories import History
 from ricci.transforms.sides import Sides
 
 FAULT = Buffer("fault", INT32, writable=True)  # a kernel leaves a fault's number here, counting from 1
@@ -66,6 +67,17 @@ class Put:
 
 
 @dataclass(frozen=True)
+class Steps:
+    """Makes a nest one step of a recurrence. Its reads of earlier steps are left for the schedule."""
+
+    history: History
+    value: Expr  # of the new state; this and the next two as in a `Put`
+    level: int
+    per_column: bool
+    facts: Sequence[Expr]
+
+
+@dataclass(frozen=True)
 class Nest:
     rows: tuple[Expr, ...]
     columns: tuple[Expr, ...]
@@ -77,6 +89,9 @@ class Nest:
     scatters: bool  # whether its columns are axes along which stores may collide
     width: tuple[Expr, ...] = ()  # if it is a stream: the further axes of its second products
     scans: bool = False  # whether its fold's state stands for the result so far, at each column
+    steps: Steps | None = None
+    span: Span | None = None  # of one of its columns
+    colliding: tuple[Expr, ...] = ()  # of a ragged write, whose rows are all its other axes
 
     @property
     def axes(self) -> tuple[Expr, ...]:
@@ -90,11 +105,19 @@ class Nest:
     def exprs(self) -> list[Expr]:
         stored = [expr for put in self.puts for expr in put.exprs]
         hints = [fold.live for fold in self.folds if fold.live is not ops.TRUE]
+        hints += [*(self.span.exprs if self.span else ()), *([self.steps.value] if self.steps else ())]
         return stored + [term for fold in self.folds for term in fold.terms + fold.start] + hints
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Nest:
         folds, puts = (fold.mapped(change) for fold in self.folds), (put.mapped(change) for put in self.puts)
-        return replace(self, folds=tuple(folds), puts=tuple(puts))
+        steps = self.steps and replace(self.steps, value=change(self.steps.value))
+        return replace(
+            self,
+            folds=tuple(folds),
+            puts=tuple(puts),
+            steps=steps,
+            span=self.span and self.span.mapped(change),
+        )
 
     @cached_property
     def accesses(self) -> list[Access]:
@@ -112,11 +135,22 @@ def lower(group: Group, stored: Container[Tensor], facts: Sequence[Expr], faults
     scatters = isinstance(first, Write) and bool(first.colliding)
     if isinstance(first, Write):
         rows, columns = tuple(axis for axis in rows if axis not in first.colliding), first.colliding
+    span = (own := span_in(first)) and own.mapped(lowering.lowered)
     tensors = {buffer: tensor for tensor, buffer in lowering.buffers.items()}
     folds, puts = tuple(lowering.folds), _overwriting_together(lowering.puts)
     nest = Nest(
         rows, columns, folds, puts, tensors, group.sides, group.share, scatters, group.width, group.scans
     )
+    if history := group.history:
+        value, per_column = lowering.local[history.result], not set(columns).isdisjoint(history.own)
+        level = max(lowering.level_of([value]), 0 if per_column else len(folds[:1]))
+        return _order_axes(replace(nest, steps=Steps(history, value, level, per_column, facts)))
+    if span:
+        nest = replace(nest, span=span)
+        if isinstance(first, Write):
+            rows = tuple(axis for axis in group.rows if axis is not span.axis)
+            nest = replace(nest, rows=rows, columns=(span.axis,), colliding=first.colliding)
+        return _order_axes(nest)
     if group.stream and (grouped := group.stream.grouped):
         nest = _with_members_left(nest, *grouped)
     return _merge_axes(_order_axes(nest))
@@ -144,6 +178,7 @@ class _Lowering:
     def __init__(self, group: Group, facts: Sequence[Expr], faults: list[Fault]) -> None:
         self.group, self.facts, self.faults = group, facts, faults
         self.written = {result.storage for result in group.results}
+        self.made = {result for result in group.results if not result.replaces}
         self.buffers: dict[Tensor, Buffer] = {}
         self.local: dict[Tensor, Expr] = {}
         self.levels: dict[Expr, int] = {}
@@ -155,6 +190,8 @@ class _Lowering:
         if old.op is Prim.READ:
             if old.attr in self.local:
                 return self.local[old.attr]
+            if old.attr in self.made:  # by an earlier step
+                return new
             buffer, offset, inside = self._locate(old.attr, new.args)
             return buffer.load(offset, inside)
         if new.op is Prim.CHECK:
@@ -183,12 +220,12 @@ class _Lowering:
         inside = ops.all_of(bound for bound in tensor.contains(indices) if not proves(bound, self.facts))
         return self.buffers[storage], offset, inside
 
-    def _level(self, exprs: Iterable[Expr]) -> int:
+    def level_of(self, exprs: Iterable[Expr]) -> int:
         return max((self.levels.get(symbol, 0) for expr in exprs for symbol in expr.free), default=0)
 
     def add(self, statement: Statement, stored: Container[Tensor]) -> None:
         values = tuple(map(self.lowered, statement.values))
-        level, columns = self._level(values), self.group.columns
+        level, columns = self.level_of(values), self.group.columns
         if self.group.sides:  # its phases are fixed, whatever the simplifier left of their dependences
             level = 0 if not set(columns).isdisjoint(statement.domain) else self.folds[-1].level + 1
             level = min(level, 1) if isinstance(statement, Reduce) else level
@@ -198,8 +235,9 @@ class _Lowering:
                 self.faults.append(fault)
             number, failed = ops.const(self.faults.index(fault) + 1, INT32), self.lowered(condition)
             per_column = is_scatter or not set(columns).isdisjoint(statement.domain)
+            per_column &= not _is_of_offsets(statement, condition, fault)
             self.puts.append(
-                Put(FAULT, ops.ZERO, number, failed, max(level, self._level([failed])), per_column)
+                Put(FAULT, ops.ZERO, number, failed, max(level, self.level_of([failed])), per_column)
             )
         if isinstance(statement, Write):
             buffer, offset, inside = self._locate(
@@ -220,6 +258,9 @@ class _Lowering:
             if self.group.sums_columns and self.group.runs_down(statement):
                 level = AFTER_ALL_ROWS - 1
             self.folds.append(Fold(statement.monoid, values, state, level, statement.precision, live))
+        if isinstance(statement, Ragged):
+            self.folds.append(Fold(statement.monoid, values, state, level))
+        if isinstance(statement, Reduce | Ragged):
             values, level = state, level + 1
             self.levels.update(dict.fromkeys(state, level))
         indices = [ops.ZERO if ops.extent(axis) is ops.ONE else axis for axis in statement.axes]
@@ -230,6 +271,16 @@ class _Lowering:
                 self.puts.append(
                     Put(buffer, offset, value, ops.TRUE, level, not set(columns).isdisjoint(indices))
                 )
+
+
+def _is_of_offsets(statement: Statement, condition: Expr, fault: Fault) -> bool:
+    """Such a check is made once for a row, even one without terms."""
+    span = span_in(statement)
+    if not span or not condition.free.isdisjoint(
+        set(statement.domain).difference(span.keys_among(statement.domain))
+    ):
+        return False
+    return any(check.attr == fault for check in find(span.exprs, Prim.CHECK))
 
 
 def _with_members_left(nest: Nest, axis: Expr, size: int) -> Nest:

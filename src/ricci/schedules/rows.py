@@ -24,6 +24,7 @@ class RowMapping(ABC):
     """Its generators emit loops, and yield the points that one worker holds within them."""
 
     b: Builder
+    block: Expr  # whose rows it gives
     lanes: int = 1
     leads: Expr = ops.TRUE  # whether this worker stores a row's results
     atomic: bool = False
@@ -32,6 +33,13 @@ class RowMapping(ABC):
 
     @abstractmethod
     def rows(self) -> Iterator[list[Point]]: ...
+
+    def rows_in_turn(self, b: Builder, first: Expr, count: Expr) -> Iterator[list[Point]]:
+        """The rows of several of its blocks, for one block of another kernel."""
+        self.b = b
+        for turn in b.loop(0, count):
+            self.block = first + turn
+            yield from self.rows()
 
     @abstractmethod
     def runs(self, last_sweep: bool) -> Iterator[Iterator[list[Point]]]:

@@ -181,6 +181,7 @@ class VectorMapping(rows.RowMapping):
         self.one_run = self.boxes.count is ops.ONE and nest.share is None
         self.one_batch = self.one_run and all(ops.extent(a) is ops.const(self._step(a)) for a in nest.columns)
         self.b = Builder(self.tasks.count * nest.shares)
+        self.block = self.b.block
 
     def _step(self, axis: Expr) -> int:
         return self.tile[axis] * (self.lanes if axis is self.along else 1)
@@ -203,12 +204,12 @@ class VectorMapping(rows.RowMapping):
         return Tiling(axes, sides)
 
     def rows(self) -> Iterator[list[Point]]:
-        share = {} if self.nest.share is None else {self.nest.share: self.b.block // self.tasks.count}
-        task = self.b.block % self.tasks.count if share else self.b.block
+        share = {} if self.nest.share is None else {self.nest.share: self.block // self.tasks.count}
+        task = self.block % self.tasks.count if share else self.block
         return self._within(self.tasks, task, [Point(share)])
 
     def runs(self, last_sweep: bool) -> Iterator[Iterator[list[Point]]]:
-        share = self.b.block // self.tasks.count if self.nest.shares > 1 else ops.ZERO
+        share = self.block // self.tasks.count if self.nest.shares > 1 else ops.ZERO
         for box in self.b.loop(*portion(self.boxes.count, share, self.nest.shares)):
             yield self._within(self.boxes, box, [ORIGIN])
 

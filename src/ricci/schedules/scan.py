@@ -1,6 +1,7 @@
 """The scan schedule: one sweep along each row, in batches, which carries the total of the batches before.
 
 Rows are dealt out as in the rows schedule. Padding needs no identity: it follows every term that counts.
+A reduction whose monoid does not commute is such a sweep too, and stores only the total.
 """
 
 from abc import abstractmethod
@@ -48,6 +49,10 @@ class ScanMapping(RowMapping):
     def join(self, monoid: Monoid, scans: list[list[State]]) -> list[Stretch]:
         """Given this worker's scans of its own terms, learns those of the workers that share the row."""
 
+    def total(self, state: State) -> State:
+        """What a row has carried, in the form that is stored."""
+        return state
+
 
 def build_scan(nest: Nest, mapping: ScanMapping) -> Builder:
     for rows in mapping.rows():
@@ -57,7 +62,10 @@ def build_scan(nest: Nest, mapping: ScanMapping) -> Builder:
 
 def with_useful_shares(nest: Nest, choices: Mapping[str, Sequence[Any]]) -> Mapping[str, Sequence[Any]]:
     """The scan of the shares' totals must be shorter than this one."""
-    return {**choices, "shares": [n for n in choices["shares"] if n <= max(1, length(*nest.columns))]}
+    return {
+        **choices,
+        "shares": [n for n in choices["shares"] if n <= (max(1, length(*nest.columns)) if nest.scans else 1)],
+    }
 
 
 def traffic_of_shares(parameters: Parameters) -> float:
@@ -86,9 +94,17 @@ class _Sweep:
         self._batches(ops.ZERO, whole, [run for run in _RUNS if rounds and whole.high > run], totals)
         for _ in b.when(count % step > 0):
             self._batch(self._columns(whole * step, is_whole=False), totals)
+        if not self.nest.scans:
+            ends = [
+                row | Point(dict(zip(fold.state, self.mapping.total(t)))) for row, t in zip(self.rows, totals)
+            ]
+            emit_puts(b, [put for put in self.nest.puts if not put.per_column], ends, self.mapping.leads)
 
     def _then(self, earlier: State, later: State) -> State:
         return combined(self.b, self.fold.monoid, earlier, later)
+
+    def _step(self, state: State, term: State) -> State:
+        return tuple(map(self.b.let, self.fold.monoid.step(state, term)))
 
     def _batches(
         self, start: Expr, stop: Expr, runs: list[int], carried: list[State], older: Sequence[State] = ()
@@ -117,8 +133,10 @@ class _Sweep:
         b, fold, then = self.b, self.fold, self._then
         held = [[row | column for column in stretch] for row in self.rows for stretch in columns]
         self.mapping.look_ahead(0, [point for points in held for point in points])
-        terms = [[tuple(map(b.let, point.each(fold.terms))) for point in points] for points in held]
-        stretches = zip(held, self.mapping.join(fold.monoid, [list(accumulate(own, then)) for own in terms]))
+        terms = [[tuple(map(b.let, self._term(point))) for point in points] for points in held]
+        stretches = zip(
+            held, self.mapping.join(fold.monoid, [list(accumulate(own, self._step)) for own in terms])
+        )
         scanned: list[Point] = []
         for number, registers in enumerate(carried):
             total = tuple(map(b.let, registers))
@@ -129,4 +147,8 @@ class _Sweep:
                     scanned.append(point | Point(dict(zip(fold.state, fold.monoid.combine(base, own)))))
                 total = then(total, stretch.total)
             b.assign(registers, total)
-        emit_puts(b, self.nest.puts, scanned)
+        emit_puts(b, [put for put in self.nest.puts if put.per_column], scanned)
+
+    def _term(self, point: Point) -> State:
+        counts = ops.TRUE if self.nest.scans else point.limits.get(self.column, ops.TRUE)
+        return self.fold.monoid.masked(point.each(self.fold.terms), counts)

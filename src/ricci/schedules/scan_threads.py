@@ -23,6 +23,7 @@ from ricci.schedules.scan import (
 
 _THREADS = 256  # several such blocks fit on a core, so one loads while another waits at a barrier
 _HELD_WORDS = 32  # of terms, which all wait in registers for the team's totals
+_CONSECUTIVE = 8  # columns of a thread whose neighbours hold other rows; they spread the cost of an exchange
 _ABREAST = 8  # threads whose wide accesses fill a cache line
 _FEWEST_SHARED_STEPS = 8  # fewer take less time than two more launches
 _READ_BITS = 3  # in one exchange, a thread reads at most 2 ** this totals from shared memory
@@ -43,12 +44,12 @@ class ThreadScan(ThreadRows):
             team = min(threads, power_of_two_above(max(ceil_ratio(tiles, batch), min(tiles, _ABREAST))))
             threads, batch = max(team, threads // 2), min(batch, ceil_ratio(tiles, team))
         else:  # a thread's columns are consecutive, so that it has one total to exchange for each row
-            tile[column], batch = max(1, min(batch, length(column))), 1
-            tiles = self._tiles(nest.columns, tile)
-            filling = power_of_two_above(min(tiles, device.cores * device.core_threads // (2 * row_tiles)))
+            tile = {along: ceil_ratio(tile[along], 2), column: max(1, min(_CONSECUTIVE, length(column)))}
+            tiles, row_tiles, batch = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile), 1
+            filling = power_of_two_above(min(tiles, device.cores * device.core_threads // (8 * row_tiles)))
             team = min(filling, max(1, threads // power_of_two_above(min(row_tiles, _ABREAST))))
         busy, steps = row_tiles * team, tiles // (team * batch)
-        is_starved = busy < device.cores * _THREADS // 2 and steps >= _FEWEST_SHARED_STEPS
+        is_starved = nest.scans and busy < device.cores * _THREADS // 2 and steps >= _FEWEST_SHARED_STEPS
         shares = max(1, min(steps, device.cores * device.core_threads // busy)) if is_starved else 1
         return ThreadParameters(shares, self._sizes(tile), threads, team, along is column, batch)
 
@@ -104,7 +105,10 @@ class _ThreadScanMapping(ThreadMapping, ScanMapping):
         """What comes before this thread's half of a pair, and the total of both."""
         other = tuple(self.b.let(node(Prim.SWAP_THREADS, part.dtype, (part,), 1 << bit)) for part in total)
         is_second = bit_field(self.b.thread, [bit]) > 0
-        return monoid.masked(other, is_second), combined(self.b, monoid, total, other)
+        pair = [total, other]
+        if not monoid.commutes:
+            pair = [tuple(ops.where(is_second, y, x) for x, y in zip(*both)) for both in (pair, pair[::-1])]
+        return monoid.masked(other, is_second), combined(self.b, monoid, *pair)
 
     def _in_turn(self, monoid: Monoid, totals: list[State], bits: Sequence[int]) -> tuple[State, State]:
         """The same for a group whose members differ in `bits`."""

@@ -28,7 +28,7 @@ class VectorScan(VectorRows):
     def default(self) -> VectorParameters:
         """Lanes that would be mostly padding cost more than they save."""
         usual, axes = super().default(), self.nest.axes
-        along = axes[usual.along]
+        usual, along = usual if self.nest.scans else replace(usual, shares=1), axes[usual.along]
         if ops.extent(along).high >= lanes_for(self.nest, self.device):
             return usual
         return replace(usual, along=-1, tile=tuple(max(1, length(a)) if a is along else 1 for a in axes))
@@ -58,6 +58,11 @@ class _VectorScanMapping(VectorMapping, ScanMapping):
         if self.along in self.nest.columns:
             return [self._across_lanes(monoid, terms) for (terms,) in scans]
         return [Stretch(own, own[-1]) for own in scans]
+
+    def total(self, state: State) -> State:
+        if self.along not in self.nest.columns:
+            return state
+        return tuple(self.b.let(node(Prim.EXTRACT, part.dtype, (part,), 0, 1)) for part in state)
 
     def _across_lanes(self, monoid: Monoid, terms: State) -> Stretch:
         """In each round, the upper half of every block of lanes takes in the total of the lower half."""

@@ -11,13 +11,14 @@ from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.nest import Nest
 from ricci.schedules.rows_threads import ThreadRows
 from ricci.schedules.rows_vectors import VectorRows
+from ricci.transforms.fusion import SHARE
 
 
 class VectorScatter(VectorRows):
     name = "scatter"
 
     def candidates(self) -> tuple[Expr, ...]:
-        return self.nest.rows
+        return tuple(axis for axis in self.nest.rows if axis.attr.name != SHARE)  # a share is for a core
 
 
 class ThreadScatter(ThreadRows):

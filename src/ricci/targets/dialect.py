@@ -67,8 +67,10 @@ class Dialect(ABC):
     has_only_words: ClassVar[bool] = False  # no other size of integer or float, and no pointers
     divisible_cells: tuple[str, ...] = ()  # then: the spaces where threads may store words of one cell
     can_unroll: ClassVar[bool] = True
+    closes_with_barriers: ClassVar[bool] = False  # for compilers that turn threads into loops
     long_suffix: ClassVar[str] = "LL"
     barrier: ClassVar[str] = ""
+    global_barrier: ClassVar[str] = ""  # if the other orders only shared memory
     prefetch: ClassVar[str] = ""  # takes the address
 
     @abstractmethod
@@ -220,8 +222,8 @@ class _Printer:
                     yield f"{indent}if ({text(condition)}) {{"
                 case kernel.Prefetch(buffer, offset):
                     yield indent + dialect.prefetch.format(f"{buffer.name} + {text(offset)}")
-                case kernel.Barrier():
-                    yield indent + dialect.barrier
+                case kernel.Barrier(orders_global):
+                    yield indent + ((orders_global and dialect.global_barrier) or dialect.barrier)
                 case kernel.Call(_, operands, registers):
                     called = self.spell(dialect.intrinsic(step), list(map(text, registers + operands)))
                     yield f"{indent}{called};"

@@ -30,11 +30,11 @@ class ThreadDialect(Dialect):
     def vector(self, spelled: str, lanes: str) -> str: ...
 
     @abstractmethod
-    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+    def native_atomic(self, op: Prim, dtype: DType, space: str) -> Instruction | None:
         """Takes the address and the value."""
 
     @abstractmethod
-    def compare_and_swap(self, bits: int) -> Instruction:
+    def compare_and_swap(self, bits: int, space: str) -> Instruction:
         """Takes the address, the expected value and the new one."""
 
     function_prefix: ClassVar[str] = ""
@@ -78,18 +78,19 @@ class ThreadDialect(Dialect):
 
     def store(self, step: kernel.Store) -> Instruction:
         if step.atomic:
-            update = self.native_atomic(step.atomic, step.value.dtype) or self._retrying(
-                step.atomic, step.value.dtype
-            )
+            how = step.atomic, step.value.dtype, step.buffer.space
+            update = self.native_atomic(*how) or self._retrying(*how)
             return update.taking("{0} + {1}", "{2}")
         if step.value.lanes == 1 and step.value.dtype.bits == step.buffer.dtype.bits:
             return Instruction("{0}[{1}] = {2}")
         return Instruction(self._run(step.buffer, step.value, "{0} + {1}") + " = {2}")
 
-    def _retrying(self, op: Prim, dtype: DType) -> Instruction:
+    def _retrying(self, op: Prim, dtype: DType, memory: str) -> Instruction:
         """Any update, by compare-and-swap."""
-        word, name, space = UNSIGNED[dtype.bits], f"atomic_{op}_{dtype}", self.spaces["global"]
-        value_type, word_type, swap = self.type(dtype), self.type(word), self.compare_and_swap(dtype.bits)
+        word, name, space = UNSIGNED[dtype.bits], f"atomic_{op}_{dtype}", self.spaces[memory]
+        name += "_shared" * (memory == "shared")
+        value_type, word_type = self.type(dtype), self.type(word)
+        swap = self.compare_and_swap(dtype.bits, memory)
         keeps_old = "old > value" if op is Prim.MAX else "old < value"
         arithmetic = {Prim.ADD: "old + value", Prim.MUL: "old * value"}
         updated = arithmetic.get(op, f"({keeps_old} || old != old ? old : value)")

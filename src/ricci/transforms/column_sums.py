@@ -46,7 +46,9 @@ def _sources(group: Group) -> set[Tensor]:
 def _only_sums(group: Group) -> bool:
     """With maps of their results."""
     results = set(group.results)
-    return bool(group.rows and group.columns and not group.sides and not group.sums_columns) and all(
+    return bool(
+        group.rows and group.columns and group.is_plain and not group.sides and not group.sums_columns
+    ) and all(
         s.monoid is SUM and results.isdisjoint(s.sources)
         if isinstance(s, Reduce)
         else set(s.axes) <= set(group.rows)
@@ -57,7 +59,7 @@ def _only_sums(group: Group) -> bool:
 def _can_keep_sums(group: Group, longest_row: int) -> bool:
     columns = volume(group.columns)
     is_wide = columns.high <= longest_row and ops.hint(columns) >= _SHORTEST_ROW
-    is_plain = not (group.sides or group.scans or group.writes)
+    is_plain = group.is_plain and not (group.sides or group.writes)
     return is_wide and is_plain and ops.hint(volume(group.rows)) >= _FEWEST_ROWS
 
 

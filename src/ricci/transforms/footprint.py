@@ -117,7 +117,9 @@ def in_place(groups: Sequence[Group], inner: Set[Tensor]) -> tuple[list[Group], 
 def _overwritable(footprint: Footprint, number: int) -> Tensor | None:
     """A source that dies here, and of which each point reads only the element that it would write."""
     statement, *others = footprint.groups[number].statements
-    if others or not isinstance(statement, Map) or (result := statement.results[0]) not in footprint.sizes:
+    if others or not footprint.groups[number].is_plain:
+        return None
+    if not isinstance(statement, Map) or (result := statement.results[0]) not in footprint.sizes:
         return None
     own = own_indices(statement.axes)
     for source in statement.sources:

@@ -4,6 +4,8 @@ A group runs over rows, and within each row over columns, which its reductions r
 joins a group if it runs over those same axes and reads the group's results only at its own point.
 A stream starts as a group of all its reductions, and only maps of their results join it.
 A scan starts a group too, whose one column is the axis that it runs along.
+A recurrence starts a group that is one of its steps. A short reduction of its state may join it.
+Only maps of its results join a ragged reduction.
 A pointwise write joins as a map of the rows does, once every other group has read what it replaces.
 """
 
@@ -13,7 +15,8 @@ from dataclasses import dataclass, replace
 from ricci.ir import ops
 from ricci.ir.expr import Expr, Rewriter, walk
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Reduce, Scan, Statement, Tensor, Write
+from ricci.ir.tensor import Map, Ragged, Recur, Reduce, Scan, Statement, Tensor, Write, volume
+from ricci.transforms.histories import History
 from ricci.transforms.sides import Sides, find_sides
 from ricci.transforms.streams import Readers, Stream, find_streams, proper
 
@@ -21,6 +24,7 @@ _LARGEST_GROUP = 600  # nodes
 _MOST_STATEMENTS = 16
 _MOST_CONTRACTIONS = 3  # each needs its own tile of registers
 _GROUPS_TRIED = 8
+_LARGEST_REDUCED_STATE = 256  # elements, which one team must then keep
 SHARE = "share"  # no user's axis has a small letter first
 
 
@@ -34,6 +38,7 @@ class Group:
     share: Expr | None = None  # each point of this axis reduces some of the terms; the schedule picks which
     stream: Stream | None = None  # if those further reductions include products
     sums_columns: bool = False  # whether some of its reductions run down the columns, over all the rows
+    steps: Expr | None = None  # the axis of a recurrence, which is neither a row nor a column
 
     def runs_down(self, statement: Reduce) -> bool:
         return set(statement.reduced) == set(self.rows)
@@ -46,6 +51,15 @@ class Group:
     @property
     def scans(self) -> bool:
         return isinstance(self.statements[0], Scan)
+
+    @property
+    def history(self) -> History | None:
+        return None if self.steps is None else History.of(self.statements, self.steps, self.rows)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each row is swept whole, and in any order."""
+        return self.steps is None and not isinstance(self.statements[0], Scan | Ragged)
 
     @property
     def width(self) -> tuple[Expr, ...]:
@@ -101,7 +115,7 @@ def _with_copies_late(groups: list[Group]) -> list[Group]:
     for group in groups:
         sources = [source for statement in group.statements for source in statement.sources]
         first, *others = group.statements
-        if isinstance(first, Map) and not others and made.isdisjoint(sources):
+        if isinstance(first, Map) and group.is_plain and not others and made.isdisjoint(sources):
             waiting[first.results[0]] = group
             continue
         if targets := {write.target for write in group.writes}:
@@ -115,6 +129,11 @@ def _with_copies_late(groups: list[Group]) -> list[Group]:
 def _alone(statement: Statement) -> Group:
     if isinstance(statement, Reduce):
         return Group((statement,), proper(statement.axes), statement.reduced, find_sides(statement))
+    if isinstance(statement, Ragged):
+        return Group((statement,), proper(statement.axes), statement.reduced)
+    if isinstance(statement, Recur):
+        rows = tuple(axis for axis in proper(statement.axes) if axis is not statement.along)
+        return Group(statement.step, rows, statement.reduced, steps=statement.along)
     if isinstance(statement, Scan):
         rows = tuple(axis for axis in proper(statement.axes) if axis is not statement.along)
         return Group((statement,), rows, (statement.along,))
@@ -123,7 +142,11 @@ def _alone(statement: Statement) -> Group:
 
 def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor]) -> Group | None:
     is_scatter = isinstance(statement, Write) and not statement.is_pointwise
-    if is_scatter or isinstance(statement, Scan) or len(group.statements) >= _MOST_STATEMENTS:
+    if (
+        is_scatter
+        or isinstance(statement, Scan | Ragged | Recur)
+        or len(group.statements) >= _MOST_STATEMENTS
+    ):
         return None
     renaming = _renaming(group, statement)
     if renaming is None:
@@ -137,8 +160,12 @@ def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor
     if sum(1 for _ in walk(value for member in grown.statements for value in member.values)) > _LARGEST_GROUP:
         return None
     axes, rows, columns = set(proper(renamed.axes)), set(group.rows), set(group.columns)
-    if group.scans:
-        return grown if isinstance(renamed, Map) and axes == rows | columns else None
+    if group.steps is not None:
+        return None if independent else _with_step(grown, renamed)
+    if not group.is_plain:
+        return (
+            grown if isinstance(renamed, Map) and axes == (rows | columns if group.scans else rows) else None
+        )
     if isinstance(renamed, Map | Write):
         if group.sides:
             remaining = rows - group.sides.right if group.folds_right else rows
@@ -170,6 +197,20 @@ def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor
     return replace(
         grown, sides=Sides(left, right) if reduced == right else Sides(right, left), folds_right=True
     )
+
+
+def _with_step(grown: Group, statement: Statement) -> Group | None:
+    axes, rows = set(proper(statement.axes)), set(grown.rows)
+    if grown.steps not in axes:
+        return None
+    axes.remove(grown.steps)
+    if isinstance(statement, Map):
+        return grown if axes == rows else None
+    if not isinstance(statement, Reduce) or grown.columns or axes.union(statement.reduced) != rows:
+        return None
+    if volume(statement.reduced).high > _LARGEST_REDUCED_STATE or find_sides(statement):
+        return None
+    return replace(grown, rows=tuple(axis for axis in grown.rows if axis in axes), columns=statement.reduced)
 
 
 def _writes_safely(group: Group) -> bool:

@@ -6,6 +6,7 @@ from itertools import product
 from ricci.ir import ops
 from ricci.ir.dtypes import FLOAT64
 from ricci.ir.expr import Expr, Rewriter, substitute, walk
+from ricci.ir.faults import with_checks_of
 from ricci.ir.prims import TRANSCENDENTALS, Prim
 from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write, volume
 from ricci.transforms.sides import find_sides
@@ -83,12 +84,8 @@ def _with_bodies(statement: Statement, bodies: dict[Tensor, Map]) -> Statement:
 
 
 def _value_at(body: Map, indices: tuple[Expr, ...]) -> Expr:
-    """The checks move from the indices to the value, which may not depend on every index."""
     bare = [index.args[0] if index.op is Prim.CHECK else index for index in indices]
-    value = substitute(body.values[0], dict(zip(body.axes, bare)))
-    for check in (index for index in indices if index.op is Prim.CHECK):
-        value = ops.make(Prim.CHECK, value.dtype, (value, check.args[1]), check.attr)
-    return value
+    return with_checks_of(indices, substitute(body.values[0], dict(zip(body.axes, bare))))
 
 
 def unroll_short_reductions(program: Program) -> Program:

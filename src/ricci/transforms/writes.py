@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from ricci.ir import ops
 from ricci.ir.dtypes import FLOAT32, INDEX, INT32, INT64
-from ricci.ir.expr import Expr, find
+from ricci.ir.expr import Expr, Rewriter, find
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Map, Program, Statement, Tensor, Write, own_indices, tensor_over
 
@@ -20,6 +20,8 @@ def read_old_values(program: Program) -> Program:
 
 def _isolated(write: Write) -> list[Statement]:
     earlier: list[Statement] = []
+    if write.span:
+        return _from_a_copy(write)
 
     def computed_first(expr: Expr, needed: Expr) -> Expr:
         reads = [read for read in find([expr], Prim.READ) if read.attr is write.target]
@@ -34,6 +36,22 @@ def _isolated(write: Write) -> list[Statement]:
     indices = tuple(computed_first(index, guard) for index in write.indices)
     value = computed_first(write.values[0], guard)
     return [*earlier, replace(write, guard=guard, indices=indices, values=(value,))]
+
+
+def _from_a_copy(write: Write) -> list[Statement]:
+    """A tensor over all the axes of a ragged write would be far larger than its target."""
+    target = write.target
+    if not any(read.attr is target for read in write.reads):
+        return [write]
+    axes = tuple(ops.axis(f"D{dimension}", size) for dimension, size in enumerate(target.shape))
+    old = tensor_over(f"{target.name}.old", target.dtype, axes)
+    redirect = Rewriter(
+        lambda _, new: old.read(new.args) if new.op is Prim.READ and new.attr is target else new
+    )
+    return [
+        Map((old,), axes, (target.read(own_indices(axes)),), origins=write.origins),
+        write.mapped(redirect),
+    ]
 
 
 def widen_accumulation(program: Program) -> Program:

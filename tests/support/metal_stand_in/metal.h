@@ -17,7 +17,8 @@ struct half {
 
 template <class To, class From> static To as_type(From from) { return __builtin_bit_cast(To, from); }
 
-enum class mem_flags { mem_threadgroup };
+enum class mem_flags { mem_device = 1, mem_threadgroup };
+inline mem_flags operator|(mem_flags a, mem_flags b) { return mem_flags(int(a) | int(b)); }
 static void threadgroup_barrier(mem_flags) { stand_in_barrier(); }
 
 // Any other type is ambiguous, as bool and the 64-bit ones are absent from Metal's.

@@ -23,7 +23,8 @@ VECTOR(float, 2) VECTOR(float, 4) VECTOR(int, 2) VECTOR(int, 4) VECTOR(uint, 2) 
 namespace metal {
 template <class To, class From> To as_type(From) { static_assert(sizeof(To) == sizeof(From)); }
 
-enum class mem_flags { mem_threadgroup };
+enum class mem_flags { mem_device = 1, mem_threadgroup };
+inline mem_flags operator|(mem_flags a, mem_flags b) { return mem_flags(int(a) | int(b)); }
 void threadgroup_barrier(mem_flags);
 float simd_shuffle_xor(float, ushort);
 int simd_shuffle_xor(int, ushort);
@@ -40,8 +41,10 @@ float pow(float, float), fmod(float, float), atan2(float, float);
 enum memory_order { memory_order_relaxed };
 float atomic_fetch_add_explicit(device atomic_float*, float, memory_order);
 uint atomic_fetch_add_explicit(device atomic_uint*, uint, memory_order);
-int atomic_fetch_add_explicit(device atomic_int*, int, memory_order);
-int atomic_fetch_max_explicit(device atomic_int*, int, memory_order);
-int atomic_fetch_min_explicit(device atomic_int*, int, memory_order);
-bool atomic_compare_exchange_weak_explicit(device atomic_uint*, thread uint*, uint, memory_order, memory_order);
+#define ATOMICS(space) \
+  int atomic_fetch_add_explicit(space atomic_int*, int, memory_order); \
+  int atomic_fetch_max_explicit(space atomic_int*, int, memory_order); \
+  int atomic_fetch_min_explicit(space atomic_int*, int, memory_order); \
+  bool atomic_compare_exchange_weak_explicit(space atomic_uint*, thread uint*, uint, memory_order, memory_order);
+ATOMICS(device) ATOMICS(threadgroup)
 }

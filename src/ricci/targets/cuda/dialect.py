@@ -121,13 +121,13 @@ class Cuda(ThreadDialect):
     def non_finite(self, is_nan: bool, dtype: DType) -> str:
         return f"(({self.type(dtype)})__uint_as_float({'0x7fc00000' if is_nan else '0x7f800000'}u))"
 
-    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+    def native_atomic(self, op: Prim, dtype: DType, space: str) -> Instruction | None:
         if op is Prim.ADD and dtype is INT64:
             return Instruction("atomicAdd((unsigned long long*)({0}), (unsigned long long){1})")
         exists = op is Prim.ADD or (dtype.is_integer and op is not Prim.MUL)
         return call(f"atomic{op.title()}", 2) if exists else None
 
-    def compare_and_swap(self, bits: int) -> Instruction:
+    def compare_and_swap(self, bits: int, space: str) -> Instruction:
         return call("atomicCAS", 3)
 
     def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:

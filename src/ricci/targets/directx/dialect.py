@@ -16,6 +16,7 @@ _LOGIC = {Prim.WHERE: "({0} ? {1} : {2})", Prim.AND: "({0} && {1})", Prim.OR: "(
 
 class Hlsl(ShaderDialect):
     barrier = "GroupMemoryBarrierWithGroupSync();"
+    global_barrier = "AllMemoryBarrierWithGroupSync();"
     multiply_add = "mad"
     wide_divide: ClassVar = """\
 uint4 wide_divide(uint a0, uint a1, uint b0, uint b1) {

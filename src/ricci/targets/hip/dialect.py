@@ -45,13 +45,13 @@ class Hip(ThreadDialect):
         value = '__builtin_nanf("")' if is_nan else "__builtin_inff()"
         return f"(({self.type(dtype)}){value})"
 
-    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+    def native_atomic(self, op: Prim, dtype: DType, space: str) -> Instruction | None:
         if op is Prim.ADD and dtype is INT64:
             return Instruction("atomicAdd((unsigned long long*)({0}), (unsigned long long){1})")
         exists = op is Prim.ADD or (dtype is INT32 and op is not Prim.MUL)
         return call(f"atomic{op.title()}", 2) if exists else None
 
-    def compare_and_swap(self, bits: int) -> Instruction:
+    def compare_and_swap(self, bits: int, space: str) -> Instruction:
         return call("atomicCAS", 3)
 
     def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ricci.ir.kernel import Kernel
 from ricci.targets.dialect import Dialect
+from ricci.targets.legalize.barriers import with_closing_barriers
 from ricci.targets.legalize.constants import from_constants
 from ricci.targets.legalize.indices import machine_indices
 from ricci.targets.legalize.instructions import select_instructions
@@ -21,6 +22,7 @@ from ricci.targets.legalize.words import in_words
 
 def legalize(kernel: Kernel, dialect: Dialect) -> Kernel:
     body = kernel.body if dialect.can_unroll else unrolled(kernel.body)
+    body = with_closing_barriers(body) if dialect.closes_with_barriers else body
     body = bools_as_bytes(expand_philox(body, dialect))
     body = contiguous_lanes(body) if dialect.has_vectors else merge_runs(body)
     if dialect.has_only_words:

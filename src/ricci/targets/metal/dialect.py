@@ -25,10 +25,10 @@ using namespace metal;"""
 
 # Metal's only exchange is weak: it may fail though the word is as expected.
 _COMPARE_AND_SWAP = """\
-inline uint compare_and_swap(device uint* address, uint expected, uint value) {
+inline uint compare_and_swap(SPACE uint* address, uint expected, uint value) {
   uint seen = expected;
   while (seen == expected && !atomic_compare_exchange_weak_explicit(
-      (device atomic_uint*)address, &seen, value, memory_order_relaxed, memory_order_relaxed)) {}
+      (SPACE atomic_uint*)address, &seen, value, memory_order_relaxed, memory_order_relaxed)) {}
   return seen;
 }"""
 
@@ -56,6 +56,7 @@ _CONVERSIONS = {
 
 class Msl(ThreadDialect):
     barrier = "threadgroup_barrier(mem_flags::mem_threadgroup);"
+    global_barrier = "threadgroup_barrier(mem_flags::mem_device | mem_flags::mem_threadgroup);"
     thread, block, bitcast = "thread_index", "block_index", "as_type<{}>({})"
     long_suffix = "L"
     function_prefix = "inline "
@@ -88,20 +89,20 @@ class Msl(ThreadDialect):
     def non_finite(self, is_nan: bool, dtype: DType) -> str:
         return "NAN" if is_nan else "INFINITY"
 
-    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+    def native_atomic(self, op: Prim, dtype: DType, space: str) -> Instruction | None:
         if op is Prim.ADD and dtype is INT64:
             return call("add_in_halves", 2, _ADD_IN_HALVES)
         if dtype.bits == 64:
             raise LimitError(
                 f"a scatter's `{op}` of {dtype} needs 64-bit atomics, which Metal lacks. Use int32."
             )
-        if op is Prim.ADD or (dtype is INT32 and op is not Prim.MUL):
-            address = f"(device atomic_{self.type(dtype)}*)({{0}})"
+        if (op is Prim.ADD and space == "global") or (dtype is INT32 and op is not Prim.MUL):
+            address = f"({self.spaces[space]}atomic_{self.type(dtype)}*)({{0}})"
             return Instruction(f"atomic_fetch_{op}_explicit({address}, {{1}}, memory_order_relaxed)")
         return None
 
-    def compare_and_swap(self, bits: int) -> Instruction:
-        return call("compare_and_swap", 3, _COMPARE_AND_SWAP)
+    def compare_and_swap(self, bits: int, space: str) -> Instruction:
+        return call("compare_and_swap", 3, _COMPARE_AND_SWAP.replace("SPACE ", self.spaces[space]))
 
     def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:
         bound = list(map(" ".join, self.parameters(printed)[: len(printed.buffers)]))

@@ -21,6 +21,8 @@ def extensions(source: str) -> list[str]:
 
 class OpenCL(ThreadDialect):
     barrier = "barrier(CLK_LOCAL_MEM_FENCE);"
+    closes_with_barriers = True
+    global_barrier = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);"
     thread, block, bitcast = "get_local_id(0)", "get_group_id(0)", "as_{}({})"
     long_suffix = "L"
     spaces: ClassVar = {"global": "__global ", "shared": "__local "}
@@ -43,12 +45,12 @@ class OpenCL(ThreadDialect):
     def non_finite(self, is_nan: bool, dtype: DType) -> str:
         return f"(({self.type(dtype)}){'NAN' if is_nan else 'INFINITY'})"
 
-    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+    def native_atomic(self, op: Prim, dtype: DType, space: str) -> Instruction | None:
         if op is Prim.ADD and dtype.is_integer and dtype.bits == 64:
             return call("atom_add", 2, _NEEDS_WIDE_ATOMICS)
         return call(f"atomic_{op}", 2) if dtype is INT32 and op is not Prim.MUL else None
 
-    def compare_and_swap(self, bits: int) -> Instruction:
+    def compare_and_swap(self, bits: int, space: str) -> Instruction:
         return call("atomic_cmpxchg", 3) if bits == 32 else call("atom_cmpxchg", 3, _NEEDS_WIDE_ATOMICS)
 
     def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:

@@ -15,8 +15,7 @@ from ricci.targets.thread_dialect import FUNCTIONS, ThreadDialect, shuffled_oper
 
 _ATOMIC = """\
 template <class T> static auto atomically(T* address) {
-  return sycl::atomic_ref<T, sycl::memory_order::relaxed, sycl::memory_scope::device,
-                          sycl::access::address_space::global_space>(*address);
+  return sycl::atomic_ref<T, sycl::memory_order::relaxed, sycl::memory_scope::device>(*address);
 }"""
 _COMPARE_AND_SWAP = """\
 template <class T> static T compare_and_swap(T* address, T expected, T value) {
@@ -107,11 +106,11 @@ class Sycl(ThreadDialect):
     def non_finite(self, is_nan: bool, dtype: DType) -> str:
         return f"std::numeric_limits<{self.type(dtype)}>::{'quiet_NaN' if is_nan else 'infinity'}()"
 
-    def native_atomic(self, op: Prim, dtype: DType) -> Instruction | None:
+    def native_atomic(self, op: Prim, dtype: DType, space: str) -> Instruction | None:
         exists = op is Prim.ADD or (dtype.is_integer and op is not Prim.MUL)  # the others would drop a NaN
         return Instruction(f"atomically({{0}}).fetch_{op}({{1}})", (_ATOMIC,)) if exists else None
 
-    def compare_and_swap(self, bits: int) -> Instruction:
+    def compare_and_swap(self, bits: int, space: str) -> Instruction:
         return call("compare_and_swap", 3, _ATOMIC, _COMPARE_AND_SWAP)
 
     def frame(self, printed: kernel.Kernel, definitions: list[str], body: list[str]) -> list[str]:

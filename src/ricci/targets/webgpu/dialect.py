@@ -16,6 +16,7 @@ _LOGIC = {Prim.WHERE: "select({2}, {1}, {0})", Prim.AND: "({0} & {1})", Prim.OR:
 
 class Wgsl(ShaderDialect):
     barrier = "workgroupBarrier();"
+    global_barrier = f"storageBarrier(); {barrier}"
     can_unroll = False
     multiply_add = "fma"
     wide_divide: ClassVar = """\

@@ -48,7 +48,7 @@ class Preimage:
         unknown = left.free.intersection(self.free)
         return bool(unknown) and all(_slope(left, axis) is None for axis in unknown), len(unknown)
 
-    def solve_one(self) -> bool:
+    def solve_one(self, insists: bool) -> bool:
         left, right = chosen = min(self.equations, key=lambda equation: self._difficulty(equation[0]))
         self.equations.remove(chosen)
         unknown = [axis for axis in self.free if axis in left.free]
@@ -64,7 +64,8 @@ class Preimage:
                 self.replace(axis, (right - origin) // slope)
                 return True
         if not slopes:
-            return False
+            self.conditions.append(ops.equal(left, right))
+            return insists
         axis = max(slopes, key=lambda axis: ops.hint(ops.extent(axis)))
         distance = right - (left - axis * slopes[axis])
         self.conditions.append(ops.equal(distance % slopes[axis], 0))
@@ -79,8 +80,10 @@ def _slope(value: Expr, axis: Expr) -> Expr | None:
     return slope if is_linear else None
 
 
-def preimage(indices: Sequence[Expr], domain: Sequence[Expr], element: Sequence[Expr]) -> Preimage | None:
-    """`element` has an axis for each index. None if the map has no cheap inverse."""
+def preimage(
+    indices: Sequence[Expr], domain: Sequence[Expr], element: Sequence[Expr], insists: bool = False
+) -> Preimage | None:
+    """`element` has an axis for each index. None if there is no cheap inverse, unless it `insists`."""
     apart = {axis: ops.axis(f"{axis.attr.name}?", ops.extent(axis)) for axis in domain}
     found = Preimage(
         apart, list(apart.values()), [], [(substitute(i, apart), e) for i, e in zip(indices, element)]
@@ -88,7 +91,7 @@ def preimage(indices: Sequence[Expr], domain: Sequence[Expr], element: Sequence[
     while found.split_divided_axis():
         pass
     while found.equations:
-        if not found.solve_one():
+        if not found.solve_one(insists):
             return None
     taken = {axis.attr.name for axis in element}
     for axis in list(found.free):
@@ -98,4 +101,4 @@ def preimage(indices: Sequence[Expr], domain: Sequence[Expr], element: Sequence[
         taken.add(name)
         found.replace(axis, *[ops.axis(name, ops.extent(axis))] * 2)
     visited, needed = ops.hint(volume([*element, *found.free])), ops.hint(volume(domain) + volume(element))
-    return found if visited <= _MOST_WASTE * needed else None
+    return found if insists or visited <= _MOST_WASTE * needed else None

@@ -2,20 +2,25 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from ricci.ir import monoids, ops
 from ricci.ir.dtypes import smallest_int
 from ricci.ir.expr import Expr, Rewriter
+from ricci.ir.faults import without_checks
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import (
     Map,
     Program,
+    Ragged,
     Reduce,
+    Scan,
     Statement,
     Tensor,
     Write,
     own_indices,
-    position,
+    place_among,
+    span_in,
     tensor_over,
     volume,
 )
@@ -25,6 +30,7 @@ from ricci.transforms.sides import find_sides
 from ricci.transforms.simplify import drop_trivial_axes, drop_unused
 from ricci.transforms.streams import candidates
 
+S = TypeVar("S", bound=Statement)
 _DEEPEST_RECOMPUTED = 256  # terms of a product that is cheaper to make again than to keep
 
 
@@ -57,10 +63,10 @@ def prepare(program: Program, sources: Collection[Tensor | Expr], saved: Collect
     )
     active, statements = set(sources), []
     for statement in program.statements:
-        scalars = (symbol for value in statement.values for symbol in value.free)
+        scalars = (symbol for value in statement.exprs for symbol in value.free)
         if not (active.isdisjoint(statement.sources) and active.isdisjoint(scalars)):
             active.update(r for r in statement.results if r.dtype.is_float and r not in constants)
-        statements.append(_with_winner(statement) if statement.results[0] in active else statement)
+        statements.append(with_winner(statement) if statement.results[0] in active else statement)
     program = program.with_statements(statements)
     return Primal(program, active, set(_transient(program)))
 
@@ -88,10 +94,16 @@ def _without_mutation(program: Program) -> Program:
     )
 
 
-def _with_winner(statement: Statement) -> Statement:
-    if not isinstance(statement, Reduce) or statement.monoid not in (monoids.MAX, monoids.MIN):
+def with_winner(statement: S) -> S:
+    if not isinstance(statement, Reduce | Ragged | Scan) or statement.monoid not in (
+        monoids.MAX,
+        monoids.MIN,
+    ):
         return statement
-    place = ops.cast(position(statement.reduced), smallest_int(0, volume(statement.reduced).high))
+    over = (statement.along,) if isinstance(statement, Scan) else statement.reduced
+    place = ops.cast(
+        without_checks()(place_among(over, span_in(statement))), smallest_int(0, volume(over).high)
+    )
     winner = tensor_over(f"{statement.results[0].name}.winner", place.dtype, statement.axes)
     monoid = monoids.ARGMAX if statement.monoid is monoids.MAX else monoids.ARGMIN
     return replace(

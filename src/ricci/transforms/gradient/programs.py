@@ -9,7 +9,7 @@ from ricci.ir.expr import Expr, Rewriter
 from ricci.ir.faults import without_checks
 from ricci.ir.monoids import SUM
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, own_indices, tensor_over
+from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write, own_indices, tensor_over
 from ricci.ir.verify import verify_program
 from ricci.transforms.gradient.primal import Primal, axes_of, prepare
 from ricci.transforms.gradient.recompute import recompute
@@ -73,7 +73,9 @@ def worth_saving(program: Program, sources: Mapping[str, Source]) -> list[Saved]
     found = []
     for statement in reversed(primal.program.statements):
         for result in needed.intersection(statement.results):
-            if result in holders or (isinstance(statement, Reduce) and result not in primal.transient):
+            if result in holders or (
+                not isinstance(statement, Map | Write) and result not in primal.transient
+            ):
                 found.append(Saved(result.name, holders.get(result)))
             else:
                 needed.update(statement.sources)

@@ -7,7 +7,7 @@ from ricci.ir import ops
 from ricci.ir.expr import Expr, Rewriter, substitute
 from ricci.ir.monoids import SUM
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Program, Reduce, Statement, Tensor, own_indices, tensor_over, volume
+from ricci.ir.tensor import Program, Reduce, Statement, Tensor, own_indices, span_in, tensor_over, volume
 from ricci.transforms.inline import is_short, unrolled
 from ricci.transforms.sides import SHORTEST_SIDE
 from ricci.transforms.simplify import drop_unused
@@ -22,7 +22,7 @@ def recompute(program: Program, transient: Collection[Tensor], backward: Contain
     statements: list[Statement] = []
     for statement in program.statements:
         reads = [read for read in statement.reads if read.attr in products and _is_affine(read)]
-        if reads and statement.results[0] in backward:
+        if reads and statement.results[0] in backward and not span_in(statement):
             reduced = statement.reduced if isinstance(statement, Reduce) else ()
             depth, known = _common_depth([products[read.attr] for read in reads]), {}
             for read in reads:

@@ -11,11 +11,27 @@ from ricci.ir.faults import without_checks
 from ricci.ir.monoids import Monoid
 from ricci.ir.prims import Prim
 from ricci.ir.prover import conjuncts, proves
-from ricci.ir.tensor import Map, Reduce, Scan, Statement, Tensor, Write, own_indices, position, tensor_over
+from ricci.ir.tensor import (
+    Map,
+    Ragged,
+    Recur,
+    Reduce,
+    Scan,
+    Span,
+    Statement,
+    Tensor,
+    Write,
+    own_indices,
+    point_at,
+    position,
+    span_in,
+    tensor_over,
+)
 from ricci.transforms.factors import Factors
 from ricci.transforms.gradient.derivatives import Adjoint, backpropagate, total
 from ricci.transforms.gradient.preimage import preimage
-from ricci.transforms.gradient.primal import Primal, axes_of, copied_for_writing
+from ricci.transforms.gradient.primal import Primal, axes_of, copied_for_writing, with_winner
+from ricci.transforms.gradient.recurrences import Backwards, as_recurrence
 from ricci.transforms.sides import find_sides
 
 Source = Tensor | Expr  # a tensor, or a scalar
@@ -27,6 +43,7 @@ class _Scatter:
     axes: tuple[Expr, ...]
     indices: tuple[Expr, ...]
     adjoint: Adjoint
+    span: Span | None = None
 
 
 class Reverse:
@@ -42,6 +59,7 @@ class Reverse:
         self._scattered: dict[Source, list[_Scatter]] = {}
         self._computed: set[Expr] = set()  # the gradients that are no plain read
         self._origins: tuple[str, ...] = ()
+        self._span: Span | None = None  # of the statement at hand
 
     def run(self, gradients: Mapping[Tensor, Tensor]) -> None:
         """Takes a gradient for each output."""
@@ -51,9 +69,13 @@ class Reverse:
                 self._gathered.setdefault(output, []).append(Adjoint(given.dtype, (given,)))
         for statement in reversed(self.primal.program.statements):
             self._origins = tuple(f"d{name}" for name in statement.origins)
-            for part, result in enumerate(statement.results):
-                if result in self._gathered or result in self._scattered:
-                    self._differentiate(statement, part, self._upstream(result))
+            self._visit(statement)
+
+    def _visit(self, statement: Statement) -> None:
+        self._span = span_in(statement)
+        for part, result in enumerate(statement.results):
+            if result in self._gathered or result in self._scattered:
+                self._differentiate(statement, part, self._upstream(result))
 
     def gradient(self, source: Source, name: str) -> Tensor:
         """In the source's own type, once `run` has gathered it."""
@@ -86,8 +108,11 @@ class Reverse:
         precision: DType | None = None,
     ) -> Expr:
         result = self._tensor(term.dtype, axes)
-        how = tuple(axes), (term,), tuple(reduced), monoid, precision
-        self.statements.append(Reduce((result,), *how, origins=self._origins))
+        how = (result,), tuple(axes), (term,), tuple(reduced), monoid
+        if self._span and self._span.axis in reduced:
+            self.statements.append(Ragged(*how, self._span, origins=self._origins))
+        else:
+            self.statements.append(Reduce(*how, precision, origins=self._origins))
         return result.read(own_indices(axes))
 
     def _written(
@@ -96,7 +121,14 @@ class Reverse:
         copy, after = copied_for_writing(self._tensor(start.dtype, ()).name, start, axes, self._origins)
         self.statements.append(copy)
         for write in writes:
-            how = write.axes, (write.adjoint.product,), write.indices, write.adjoint.condition, monoid
+            how = (
+                write.axes,
+                (write.adjoint.product,),
+                write.indices,
+                write.adjoint.condition,
+                monoid,
+                write.span,
+            )
             self.statements.append(Write((after,), *how, origins=self._origins))
             after = replace(after, replaces=after)
         assert after.replaces
@@ -117,22 +149,57 @@ class Reverse:
         return value
 
     def _differentiate(self, statement: Statement, part: int, upstream: Expr) -> None:
-        assert not isinstance(statement, Scan), "the notation has no scans"
-        term, g = statement.values[part], Adjoint(upstream.dtype, (upstream,))
+        g = Adjoint(upstream.dtype, (upstream,))
         if isinstance(statement, Write):
             self._write(statement, upstream)
         elif isinstance(statement, Map):
-            self._hand_on(statement.axes, [(term, g)])
-        elif statement.monoid is monoids.SUM:
+            self._hand_on(statement.axes, [(statement.values[0], g)])
+        elif isinstance(statement, Scan | Recur):
+            self._recurrence(
+                as_recurrence(statement, part) if isinstance(statement, Scan) else statement, upstream
+            )
+        elif isinstance(statement, Reduce) and statement.monoid is monoids.SUM:
             self._sum(statement, upstream)
-        elif statement.monoid is monoids.PRODUCT:
-            self._hand_on(statement.domain, [(term, g.times(self._product_of_others(statement)))])
-        elif statement.monoid is monoids.EXP_SUM:  # its peak is a constant to us
-            exponent, peak = statement.values[0], statement.results[0].read(own_indices(statement.axes))
-            g = g.times(ops.apply(Prim.EXP, exponent - monoids.EXP_SUM.shift(peak)))
-            self._hand_on(statement.domain, [(exponent, g.times(term)), (term, g)])
-        else:
+        elif isinstance(statement.monoid, monoids.Select):
             self._select(statement, g)
+        else:
+            self._hand_on(statement.domain, self._to_terms(statement, part, g))
+
+    def _to_terms(self, statement: Reduce | Ragged, part: int, g: Adjoint) -> list[tuple[Expr, Adjoint]]:
+        """From the gradient of one part of a reduction's state, those of its terms."""
+        term, state = statement.values[part], [r.read(own_indices(statement.axes)) for r in statement.results]
+        if statement.monoid is monoids.PRODUCT:
+            return [(term, g.times(self._product_of_others(statement)))]
+        if statement.monoid is monoids.EXP_SUM:  # its peak is a constant to us
+            g = g.times(ops.apply(Prim.EXP, statement.values[0] - monoids.EXP_SUM.shift(state[0])))
+            return [(statement.values[0], g.times(term)), (term, g)]
+        if isinstance(statement.monoid, monoids.Select):
+            return [(term, g.when(ops.equal(position(statement.reduced), ops.cast(state[1], INDEX))))]
+        return [(term, g)]
+
+    def _recurrence(self, statement: Recur, upstream: Expr) -> None:
+        """A recurrence in the other direction gathers the whole gradient of each step. The rest is usual."""
+        (result,), (*reductions, last), active = statement.results, statement.step, self.primal.active
+        reduction = next((with_winner(s) for s in reductions if isinstance(s, Reduce)), None)
+        totals = [] if reduction is None else [t for t in reduction.results if t.dtype.is_float]
+        if reduction:
+            self.statements.append(reduction)
+            self._axes |= dict.fromkeys(reduction.results, reduction.axes)
+            totals = totals[reduction.monoid is monoids.EXP_SUM :]
+        backwards = Backwards(self._tensor(upstream.dtype, statement.axes), statement)
+        g = Adjoint(upstream.dtype, (backwards.gradient,))
+        for read, adjoint in backpropagate([(last.values[0], g)], {result, *totals}).items():
+            if reduction and read.attr is not result:
+                seeds = self._to_terms(reduction, reduction.results.index(read.attr), adjoint)
+                backwards.gather(backpropagate(seeds, {result}), reduction.domain)
+            else:
+                backwards.gather({read: adjoint}, last.axes)
+        self.statements.append(replace(backwards.recurrence(upstream), origins=self._origins))
+        active.discard(result)
+        active.update(totals)
+        self._hand_on(last.axes, [(last.values[0], g)])
+        if reduction:
+            self._visit(reduction)
 
     def _sum(self, statement: Reduce, upstream: Expr) -> None:
         (term,), (result,), axes = statement.values, statement.results, statement.axes
@@ -177,7 +244,7 @@ class Reverse:
         ]
         self._hand_on(statement.domain, seeds, statement.precision)
 
-    def _product_of_others(self, statement: Reduce) -> Expr:
+    def _product_of_others(self, statement: Reduce | Ragged) -> Expr:
         """Zeros are counted, not divided by. They stay in `zeros` as values, for the second derivative."""
         (x,), over = statement.values, (statement.axes, statement.reduced)
         is_zero = ops.equal(x, 0)
@@ -189,15 +256,15 @@ class Reverse:
             rest / ops.where(is_zero, 1, x) * ops.where(others < 1, 1, ops.where(others < 2, other_zeros, 0))
         )
 
-    def _select(self, statement: Reduce, g: Adjoint) -> None:
+    def _select(self, statement: Reduce | Ragged, g: Adjoint) -> None:
         """An element that many results compete for gets a scatter through their winners."""
         winner = ops.cast(statement.results[1].read(own_indices(statement.axes)), INDEX)
-        at_winner, rest = {}, winner
-        for axis in reversed(statement.reduced):
-            is_first = axis is statement.reduced[0]
-            at_winner[axis], rest = rest if is_first else rest % ops.extent(axis), rest // ops.extent(axis)
+        at_winner = point_at(winner, statement.reduced)
+        if span := self._span:
+            at_winner[span.axis] += span.start
+            g = g.when(span.start < span.stop)
         for read, adjoint in backpropagate([(statement.values[0], g)], self.primal.active).items():
-            if read.free.issuperset(axis for axis in statement.axes if axis.high > 0):
+            if not span and read.free.issuperset(axis for axis in statement.axes if axis.high > 0):
                 wins = ops.equal(position(statement.reduced), winner)
                 self._add(read, adjoint.when(wins), statement.domain)
             else:
@@ -218,7 +285,7 @@ class Reverse:
                 before = substitute(copy.values[0], dict(zip(copy.axes, axes)))
                 start = ops.where(_are_alike(before, new.read(own_indices(axes))), -1, start)
             survives = write.guard & _are_alike(ops.cast(value, new.dtype), new.read(write.indices))
-            claims = [_Scatter(write.axes, write.indices, Adjoint(INT64, (number,), survives))]
+            claims = [_Scatter(write.axes, write.indices, Adjoint(INT64, (number,), survives), write.span)]
             owners = self._written(axes, start, claims, monoids.MIN)
             owner = owners.read(own_indices(axes))
             stays, lands = (
@@ -241,6 +308,8 @@ class Reverse:
         """Every point of the domain adds to the gradient of the element that it reads."""
         source = read.attr if read.op is Prim.READ else read
         own = self._axes.setdefault(source, _named_after(read))
+        if self._span and self._span.axis in domain:
+            return self._add_ragged(read, adjoint, domain, self._span)
         indices = list(map(without_checks(), read.args))
         found = preimage(indices, domain, own)
         if found is None:
@@ -260,6 +329,16 @@ class Reverse:
             )
             if source in self.transient:
                 self.transient.update(statement.results[0] for statement in self.statements[before:])
+
+    def _add_ragged(self, read: Expr, adjoint: Adjoint, domain: tuple[Expr, ...], span: Span) -> None:
+        """Spans may overlap or leave gaps, so what is read along one gets a scatter."""
+        if span.axis in read.free or find([read], Prim.CHECK):
+            source = read.attr if read.op is Prim.READ else read
+            self._scattered.setdefault(source, []).append(_Scatter(domain, read.args, adjoint, span))
+            return
+        kept = tuple(axis for axis in domain if axis in read.free or axis in span.keys_among(domain))
+        total = self._reduce(kept, [axis for axis in domain if axis not in kept], adjoint.value, monoids.SUM)
+        self._add(read, Adjoint(total.dtype, (total,)), kept)
 
     def _summed_over(
         self, reduced: Sequence[Expr], kept: Sequence[Expr], adjoint: Adjoint, precision: DType | None

@@ -10,7 +10,7 @@ from fractions import Fraction
 from ricci.ir import monoids
 from ricci.ir.expr import Expr, substitute, walk
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write
+from ricci.ir.tensor import Map, Program, Ragged, Reduce, Scan, Statement, Tensor, Write
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,9 @@ _NONE = _Change()
 
 def find_stabilisers(program: Program) -> set[Tensor]:
     found = {
-        s.results[0] for s in program.statements if isinstance(s, Reduce) and s.monoid is monoids.EXP_SUM
+        s.results[0]
+        for s in program.statements
+        if isinstance(s, Reduce | Ragged | Scan) and s.monoid is monoids.EXP_SUM
     }
     for place, statement in enumerate(program.statements):
         is_maximum = (
