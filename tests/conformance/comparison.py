@@ -21,6 +21,8 @@ def difference(sample, eager, actual):
     """The first difference in anything but strides, in words, or None."""
     for part, noun in _PARTS.items():
         wanted, got = getattr(eager, part), getattr(actual, part)
+        if sample.entry.name == "topk" and part == "results":
+            wanted = [wanted[0], _first_of_equals(*sample.call_arguments())]
         if len(wanted) != len(got):
             return f"{len(got)} {part}, not {len(wanted)}"
         for i, (a, b) in enumerate(zip(got, wanted)):
@@ -35,6 +37,12 @@ def difference(sample, eager, actual):
             if problem and not _is_as_accurate(sample, part, i, a, b):
                 return f"{noun} {i}: {problem}"
     return None
+
+
+def _first_of_equals(x, k, dim=-1, largest=True, *_):
+    """PyTorch leaves open which of equal elements `topk` takes. Ricci's are those of a stable sort."""
+    order = x.argsort(dim=dim, descending=largest, stable=True)
+    return order.narrow(dim, 0, k) if x.dim() else order
 
 
 def stride_difference(eager, strides):

@@ -54,6 +54,10 @@ class Sample:
         first, args, kwargs = self._arguments(leaves)
         return self.entry(first, *args, **kwargs)
 
+    def call_arguments(self):
+        first, args, _ = self._arguments(self._leaves)
+        return first, *args
+
     def fresh_tensors(self, precise=False):
         return [_copy(tensor, precise) for tensor in self.tensors]
 

@@ -15,6 +15,7 @@ from ricci.pytorch.backend.lowerings import (  # noqa: F401
     pooling,
     products,
     random,
+    ranking,
     reductions,
     scans,
     searching,
