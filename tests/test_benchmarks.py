@@ -80,3 +80,14 @@ def test_the_tropical_benchmark_checks_every_side():
 def test_the_packages_benchmark_reports_both_sides():
     (row,) = packages.main(["sigmoid", "--size", "tiny", "--parts", "speed"])["speed"]
     assert row["speed"] == pytest.approx(row["python, us"] / row["package, us"], rel=0.1)
+
+
+def test_the_sequence_workloads_check_their_results(capsys, monkeypatch):
+    from benchmarks import sequences
+
+    monkeypatch.setattr(sequences, "median_times", lambda calls, _: dict.fromkeys(calls, 1.0))
+    sequences.main(["--tiny"])
+    assert capsys.readouterr().out.count("1.00x") == len(list(sequences.workloads("cpu", is_tiny=True)))
+    job = sequences.top(2, 3, 9, "cpu")
+    with pytest.raises(SystemExit, match="wrong result"):
+        sequences.check("top", job, job.expected.flip(1))

@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import ricci
+
 
 def test_shortest_paths():
     pytest.importorskip("scipy")
@@ -25,3 +27,18 @@ def test_a_max_plus_network_learns():
     from examples import maxplus_network
 
     assert maxplus_network.main() > 0.93
+
+
+def test_selective_scan():
+    from examples import selective_scan
+
+    selective_scan.main()
+    report = ricci.op(selective_scan.TEXT).explain(**selective_scan.draw(2, 500, 256, 16))
+    assert (len(report.kernels), report.arena_bytes) == (1, 0)
+
+
+def test_paged_decoding_streams(compiled_target, capsys):
+    from examples import paged_decoding
+
+    paged_decoding.main(compiled_target)
+    assert "streaming" in capsys.readouterr().out
