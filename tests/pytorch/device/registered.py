@@ -94,6 +94,56 @@ def test_a_write_reads_the_old_values():
     assert x.tolist() == [0, *range(1, 5999, 2)]
 
 
+def test_a_list_is_written_in_order_and_autograd_notices():
+    x, y = torch.tensor([1.0, 2]).to(DEVICE), torch.tensor([10.0, 20]).to(DEVICE)
+    torch._foreach_add_([x, y], [y, x])
+    torch._foreach_add_([x, x[1:]], [y, y[:1]])
+    assert (x.tolist(), y.tolist()) == ([32, 85], [21, 42])
+    loss = (x.requires_grad_() * y).sum()
+    torch._foreach_zero_([y])
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_pending_signs_and_conjugates_count():
+    def compute(device):
+        z, w = (torch.randn(4, dtype=torch.complex64).to(device) for _ in range(2))
+        negated = z.conj().imag
+        results = negated * 2, negated.clone(), negated.half()
+        negated.copy_(_random(device, 4))
+        negated[:2].copy_(torch.randn(2))
+        w.conj().copy_(torch.randn(4, dtype=torch.complex64))
+        return *results, z, w
+
+    _agree(compute)
+
+
+def test_the_default_type_may_change():
+    counts, found = torch.tensor([1, 2]).to(DEVICE), []
+    for dtype in (torch.float32, torch.float16):
+        torch.set_default_dtype(dtype)
+        try:
+            found += (counts / 2).dtype, torch.ones(2, device=DEVICE).dtype
+        finally:
+            torch.set_default_dtype(torch.float32)
+    assert found == [torch.float32] * 2 + [torch.float16] * 2
+
+
+def test_a_moved_model_keeps_its_parameters():
+    """So shared ones stay shared, and an earlier optimizer still trains it."""
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2))
+    weight = model[1].weight = model[0].weight
+    values = weight.detach().clone()
+    for device in (DEVICE, CPU):
+        model.to(device)
+        assert model[0].weight is model[1].weight is weight and weight.device == device
+        assert torch.equal(weight.cpu(), values)
+
+
+def test_a_lazy_module_moves():
+    assert nn.LazyLinear(3).to(DEVICE).half().weight.device == DEVICE
+
+
 def test_out_resizing_and_setting():
     def compute(device):
         x, wide = _random(device, 3, 4), torch.zeros(4, 3, device=device)

@@ -15,6 +15,7 @@ from ricci.pytorch.device.operators import operator_for
 from ricci.pytorch.device.transfers import download, is_dense, upload
 
 _VIEWS = aten.as_strided, aten.view, aten._reshape_alias, aten.unfold, aten.view_as_real, aten.view_as_complex
+_copy_kernel, _clone_kernel = operator_for(aten.copy_.default), operator_for(aten.clone.default)
 
 
 @lru_cache(4096)
@@ -77,8 +78,12 @@ def _copy(target: Tensor, source: Any, non_blocking: bool = False) -> Tensor:
         return target.copy_(download(source))
     if source.device != TENSORS.where:
         upload(target, source.cpu())
+    elif source.is_neg():  # PyTorch resolves the pending sign of `z.conj().imag` by a copy or a clone
+        _copy(target, source._neg_view().neg())
+    elif target.is_neg():
+        _copy(target._neg_view(), source.to(target.dtype).neg())
     elif _has_kernel(target, source):
-        operator_for(aten.copy_.default)(target, source)
+        _copy_kernel(target, source)
     else:
         upload(target, download(source))
     return target
@@ -95,10 +100,14 @@ def _to_copy(source: Tensor, **options: Any) -> Tensor:
     device, order = options.get("device") or source.device, options.get("memory_format")
     dtype = options.get("dtype") or source.dtype
     if order in (None, torch.preserve_format) and is_dense(source):
-        target = torch.empty_strided(source.shape, source.stride(), dtype=dtype, device=device)
+        target = torch.empty_strided(source.size(), source.stride(), dtype=dtype, device=device)
     else:
         target = torch.empty_like(source, dtype=dtype, device=device, memory_format=order)
-    return target.copy_(source)
+    return target.copy_(source) if target.numel() else target  # a lazy module's parameter has no `shape`
+
+
+def _clone(source: Tensor, **options: Any) -> Tensor:
+    return _to_copy(source, **options) if source.is_neg() else _clone_kernel(source, **options)
 
 
 def _equal(a: Tensor, b: Tensor) -> bool:
@@ -119,6 +128,7 @@ BASICS: dict[Any, Callable[..., Any]] = {
     aten.copy_.default: _copy,
     aten._copy_from.default: lambda source, target, non_blocking=False: _copy(target, source),
     aten._to_copy.default: _to_copy,
+    aten.clone.default: _clone,
     aten._local_scalar_dense.default: lambda tensor: download(tensor).item(),
     aten._efficientzerotensor.default: aten.zeros.default,
     aten.equal.default: _equal,

@@ -11,7 +11,8 @@ from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.pytorch.backend.plan import leaves, mapped
 from ricci.pytorch.device import overloads
 from ricci.pytorch.device.fallback import on_cpu
-from ricci.pytorch.device.memory import OFFSET_BITS, TENSORS, reach
+from ricci.pytorch.device.footprint import Footprint
+from ricci.pytorch.device.memory import OFFSET_BITS, TENSORS
 from ricci.pytorch.device.patterns import Call, is_variable_float
 from ricci.pytorch.device.transfers import repeats_elements
 from ricci.pytorch.device.variants import Variant, Variants
@@ -22,16 +23,16 @@ from ricci.targets.shifts import BOUNDARY
 Ready: TypeAlias = Callable[[list[float], list[Tensor]], Any]
 
 _MOST_READY = 8  # for one key
+_PLAIN = {int, float, bool, list, tuple, type(None)}  # `isinstance` takes long to refuse these as tensors
+_default_dtype, _increment_versions = torch.get_default_dtype, torch._C._increment_version
 
 
 @cache
 def operator_for(overload: Any) -> Callable[..., Any]:
-    functional = overloads.without_out(overload)
-    return (
-        partial(_with_out, functional, overloads.out_arguments(overload))
-        if functional
-        else Operator(overload)
-    )
+    if functional := overloads.without_out(overload):
+        return partial(_with_out, functional, overloads.out_arguments(overload))
+    writes_list = overloads.is_over_lists(overload) and overloads.written_arguments(overload) == ["self"]
+    return OverLists(overload) if writes_list else Operator(overload)
 
 
 def _with_out(functional: Any, names: Sequence[str], *args: Any, **kwargs: Any) -> Any:
@@ -53,15 +54,14 @@ def _with_out(functional: Any, names: Sequence[str], *args: Any, **kwargs: Any) 
 def _describe(values: Sequence[Any], key: list[Any], floats: list[float], tensors: list[Tensor]) -> None:
     """Floats are left out of the key, since an optimizer's change with each step."""
     for value in values:
-        kind = type(value)
-        if kind is int or value is None:
+        if (kind := type(value)) is Tensor or (kind not in _PLAIN and isinstance(value, Tensor)):
+            tensors.append(value)
+            key += value.dtype, value.shape, value.stride(), value.device, not value.data_ptr() % BOUNDARY
+        elif kind is int or value is None:
             key.append(value)
         elif kind is list or kind is tuple:
             key.append((len(value),))
             _describe(value, key, floats, tensors)
-        elif isinstance(value, Tensor):
-            tensors.append(value)
-            key += value.dtype, value.shape, value.stride(), value.device, not value.data_ptr() % BOUNDARY
         elif is_variable_float(value):
             floats.append(value)
             key.append(float)
@@ -77,13 +77,13 @@ class Operator:
         self._ready: dict[Hashable, list[Ready]] = {}
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        key: list[Any] = [*kwargs]
+        key: list[Any] = [_default_dtype(), *kwargs]
         floats: list[float] = []
         tensors: list[Tensor] = []
         _describe((*args, *kwargs.values()) if kwargs else args, key, floats, tensors)
         may_meet = self._written_names and len({x.data_ptr() >> OFFSET_BITS for x in tensors}) < len(tensors)
-        if may_meet and (apart := self._apart(args, kwargs)):
-            return self(*apart[0], **apart[1])
+        if may_meet and (results := self._call_overlapping(args, kwargs)) is not NotImplemented:
+            return results
         for ready in self._ready.get(known := tuple(key), ()):
             if (results := ready(floats, tensors)) is not NotImplemented:
                 return results
@@ -93,23 +93,21 @@ class Operator:
         named = dict(zip(self._names, args)) | kwargs
         return [x for name in self._written_names for x in leaves(named.get(name)) if x is not None]
 
-    def _apart(self, args: Any, kwargs: Any) -> tuple[Any, Any] | None:
-        """The arguments with a copy of each that is read from memory that is written, if there is one."""
-        spans: dict[int, list[range]] = {}
-        for tensor in self._written(args, kwargs):
-            spans.setdefault(tensor.data_ptr() >> OFFSET_BITS, []).append(_span(tensor))
-        copies = []
+    def _call_overlapping(self, args: Any, kwargs: Any) -> Any:
+        """With a copy of each argument that is read from memory that is written, if there is one."""
+        written, copies = Footprint(self._written(args, kwargs)), []
 
         def separated(x: Any) -> Any:
-            near = spans.get(x.data_ptr() >> OFFSET_BITS, ()) if isinstance(x, Tensor) else ()
-            if not any(max(s.start, x.data_ptr()) < min(s.stop, _span(x).stop) for s in near):
+            if not (isinstance(x, Tensor) and written.meets(x)):
                 return x
             copies.append(x.clone())
             return copies[-1]
 
         named = dict(zip(self._names, args)) | kwargs
         values = [v if name in self._written_names else mapped(separated, v) for name, v in named.items()]
-        return (values[: len(args)], dict(zip(kwargs, values[len(args) :]))) if copies else None
+        return (
+            self(*values[: len(args)], **dict(zip(kwargs, values[len(args) :]))) if copies else NotImplemented
+        )
 
     def _call_carefully(
         self, key: Hashable, floats: list[float], tensors: list[Tensor], args: Any, kwargs: Any
@@ -144,9 +142,18 @@ class Operator:
         return self(*mapped(lambda leaf: moved if leaf is stranger else leaf, args), **kwargs)
 
 
-def _span(tensor: Tensor) -> range:
-    start = tensor.data_ptr()
-    return range(start, start + reach(tensor.shape, tensor.stride()) * tensor.element_size())
+class OverLists(Operator):
+    """It writes each tensor of its first list, as if one after another."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> None:
+        Operator.__call__(self, *args, **kwargs)
+        _increment_versions(args[0])  # which autograd leaves to the kernel, for lists
+
+    def _call_overlapping(self, args: Any, kwargs: Any) -> Any:
+        written = Footprint(args[0])
+        if written.overlaps or any(isinstance(x, Tensor) and written.meets(x) for x in leaves(args[1:])):
+            return overloads.traceable(self._overload)(*args, **kwargs)
+        return NotImplemented
 
 
 def _ready(variant: Variant, values: Sequence[int | float]) -> Ready:

@@ -73,12 +73,15 @@ def without_out(overload: Any) -> Any:
     return next((op for op in siblings if op in _tabled() and inputs(op) == inputs(overload)), None)
 
 
+def is_over_lists(overload: Any) -> bool:
+    return overload._schema.name.removeprefix("aten::_foreach_").rstrip("_") in _OVER_LISTS
+
+
 def traceable(overload: Any) -> Callable[..., Any]:
     if overload is aten._index_put_impl_.default:  # the gradient of indexing; its last argument skips checks
         return lambda *args: aten.index_put_(*args[:4])
     name = overload.overloadpacket.__name__.removeprefix("_foreach_")
-    is_over_lists = overload.name().startswith("aten::_foreach_") and name.rstrip("_") in _OVER_LISTS
-    return partial(_for_each, name) if is_over_lists else overload
+    return partial(_for_each, name) if is_over_lists(overload) else overload
 
 
 def _for_each(name: str, *args: Any, **kwargs: Any) -> list[torch.Tensor] | None:

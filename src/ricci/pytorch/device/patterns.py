@@ -74,7 +74,7 @@ class Call:
 
     @property
     def pattern(self) -> Hashable:
-        return tuple(self.names), self.parts
+        return tuple(self.names), self.parts, torch.get_default_dtype()
 
     def _part(self, value: Any, declared: str) -> Hashable:
         if isinstance(value, Tensor):

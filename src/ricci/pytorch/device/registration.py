@@ -12,7 +12,7 @@ from ricci.errors import ArgumentError, TargetError
 from ricci.pytorch.device import overloads
 from ricci.pytorch.device.basics import BASICS
 from ricci.pytorch.device.memory import TENSORS
-from ricci.pytorch.device.operators import Operator, operator_for
+from ricci.pytorch.device.operators import Operator, OverLists, operator_for
 from ricci.pytorch.device.recurrent import CELLS
 from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE
 
@@ -51,6 +51,14 @@ def _any_operator(overload: Any, /, *args: Any, **kwargs: Any) -> Any:
     return operator_for(overload)(*args, **kwargs)
 
 
+def _can_take_data(tensor: torch.Tensor, source: torch.Tensor) -> bool:
+    """Else `Module.to` makes new parameters, which unties shared ones and leaves optimizers the old."""
+    return all(
+        x.device.type in LIBRARIES and x.layout is torch.strided and not x.is_quantized and not x.is_nested
+        for x in (tensor, source)
+    )
+
+
 def _register_kernels() -> None:
     _libraries.extend(torch.library.Library(name, "IMPL") for name in ("aten", "_"))  # type: ignore[no-untyped-call]
     named, rest = _libraries
@@ -59,13 +67,16 @@ def _register_kernels() -> None:
         named.impl(overload, kernel, _KEY)
     for overload, cell in CELLS.items():
         named.impl(overload, cell, f"Autograd{_KEY}")
+    for key in (_KEY, f"Autograd{_KEY}"):
+        named.impl("_has_compatible_shallow_copy_type", _can_take_data, key)
     # PyTorch now asks this device for pinned memory. Uploads need none, so a data loader gets a plain copy.
     named.impl("_pin_memory", lambda tensor, device=None: tensor.clone(), "CPU")
     rest.fallback(_any_operator, _KEY)
     # Between the graphs of a compiled function, Dynamo would trace these too.
     frames = _C._dynamo.eval_frame
     unseen = frames._FrameExecStrategy(frames._FrameAction.SKIP, frames._FrameAction.SKIP)
-    for function in (_any_operator, Operator.__call__, *BASICS.values(), *CELLS.values()):
+    callers = _any_operator, _can_take_data, Operator.__call__, OverLists.__call__
+    for function in (*callers, *BASICS.values(), *CELLS.values()):
         if hasattr(function, "__code__"):
             frames.set_code_exec_strategy(function.__code__, unseen)
 

@@ -24,7 +24,9 @@ def _span(tensor: Tensor) -> tuple[Any, int, int]:
 
 def _laid_over(content: NDArray[np.uint8], start: int, like: Tensor) -> Tensor:
     storage, shift = torch.from_numpy(content).untyped_storage(), start // like.element_size()
-    return torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, shift, like.shape, like.stride())
+    values = torch.empty(0, dtype=like.dtype, device="cpu").set_(storage, shift, like.shape, like.stride())
+    values = values.conj() if like.is_conj() else values
+    return values._neg_view() if like.is_neg() else values
 
 
 def is_dense(tensor: Tensor) -> bool:
@@ -45,9 +47,7 @@ def download(tensor: Tensor) -> Tensor:
     memory, start, end = _span(tensor)
     TENSORS.device.download(content := np.empty(end, np.uint8), memory)
     TENSORS.check_faults()
-    values = _laid_over(content, start, tensor)
-    values = values.conj() if tensor.is_conj() else values
-    return values._neg_view() if tensor.is_neg() else values
+    return _laid_over(content, start, tensor)
 
 
 def upload(target: Tensor, source: Tensor) -> None:
