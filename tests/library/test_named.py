@@ -111,3 +111,9 @@ def test_a_file_that_cannot_be_used_is_named(content, message):
     (folder() / "op-bad.json").write_bytes(content)
     with pytest.raises(StorageError, match=f"op-bad.json.*{message}"):
         _ = ricci.ops.bad
+
+
+def test_saving_a_built_in_op_keeps_both_its_forms():
+    ricci.ops.rmsnorm_f32.save()
+    x = np.ones(2, np.float32)
+    np.testing.assert_allclose(ricci.ops.rmsnorm_f32(x, np.float32([8]), x, 0.5), 0.5, rtol=1e-4)

@@ -34,6 +34,10 @@ class _TwoForms(Op):
         self._form(args, by_name).tune(*args, trials=trials, seconds=seconds, **by_name)
         return self
 
+    def save(self) -> Self:
+        """Every process has it, and a file would hide it behind one of its forms."""
+        return self
+
     def __reduce__(self) -> tuple[Callable[[str], Op], tuple[str]]:
         return make, (self.name,)
 
