@@ -47,6 +47,10 @@ def test_autort_tunes_and_keeps_an_op(cli):
     assert (kept["name"], kept["trials"]) == ("y", 2) and Path(kept["path"]).exists() and store.everything()
 
 
+def test_autort_refuses_an_unknown_target_though_it_does_not_tune(cli):
+    assert "'gpu' is not a target" in cli.error("autort", "--ir", "y[N] = x[N]", "-t", "gpu")
+
+
 def test_autort_refuses_source(cli):
     assert "index notation" in cli.error("autort", "-n", "mine", "--source=void main() {}")
 

@@ -88,6 +88,12 @@ def test_every_way_to_give_the_results_array():
         np.testing.assert_array_equal(out, 3 * x + 1)
 
 
+def test_out_is_the_tensor_that_an_op_writes():
+    shift = autort.export(ir="y[i[N]] = x[N]", inputs=["i=int32[N]", "y=int32[M]", "x=int32[N]"])
+    y = np.zeros(3, np.int32)
+    assert shift(np.int32([2, 0]), np.int32([7, 8]), out=y) is y and y.tolist() == [8, 0, 7]
+
+
 def test_extra_serves_numbers_that_are_declared_first():
     scale = autort.export("y[N] = x[N] * gain", ["gain=float32", "x=float32[N]"])
     assert repr(scale) == "<autort op y(x, extra=[gain])>"

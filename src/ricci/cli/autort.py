@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from ricci import targets
 from ricci.cli import options, terminal
 from ricci.compat import exporting
 from ricci.compat.exported import Exported
@@ -32,6 +33,8 @@ def autort(
     as_json: options.Json = False,
 ) -> None:
     """Keep an op as autort.ops.NAME and ricci.ops.NAME, as AutoRT's command does."""
+    if target is not None:
+        targets.check_name(target)
     op, trials = exporting.make(exporting.program_from(ir, source), inputs, name), exporting.trials_in(config)
     target = (target or exporting.default_target()) if trials else None
     tried = exporting.tune(op, trials, target).trials if target else 0

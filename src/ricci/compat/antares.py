@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 
 from ricci.compat.computation import Computation
-from ricci.errors import ArgumentError, ArgumentTypeError, RangeError
+from ricci.errors import ArgumentError, ArgumentTypeError, RangeError, TargetError
 from ricci.runtime.op import op_of
 from ricci.runtime.pipeline import schedules_of
 from ricci.runtime.runner import shape_of
@@ -39,10 +39,7 @@ class CustomOp(torch.nn.Module):
             raise ArgumentTypeError(
                 f"`input_orders` maps names to tensors, and is a {type(input_orders).__name__}"
             )
-        try:
-            self._device = torch.device("cpu" if device is None else device)
-        except (RuntimeError, TypeError):
-            raise ArgumentError(f"`device` takes a torch device, not {device!r}") from None
+        self._device = _present("cpu" if device is None else device)
         inputs = {name: _described(name, given) for name, given in input_orders.items()}
         computation = Computation.checked(ir, inputs, extra_outputs)
         self.output_names = computation.outputs
@@ -90,7 +87,7 @@ class CustomOp(torch.nn.Module):
 
     def output(self, index: int = 0) -> Description:
         """The name, type and shape of a result."""
-        if index not in range(-len(self._outputs), len(self._outputs)):
+        if not hasattr(index, "__index__") or index not in range(-len(self._outputs), len(self._outputs)):
             raise RangeError(f"there is no output {index!r}: the outputs are {', '.join(self.output_names)}")
         name, dtype, shape = self._outputs[index]
         return name, dtype, list(shape)
@@ -110,6 +107,18 @@ class CustomOp(torch.nn.Module):
 
     def extra_repr(self) -> str:
         return f"({', '.join(self._inputs)}) -> {', '.join(self.output_names)}, device={self._device}"
+
+
+def _present(given: Any) -> torch.device:
+    try:
+        device = torch.device(given)
+    except (RuntimeError, TypeError):
+        raise ArgumentError(f"`device` takes a torch device, not {given!r}") from None
+    try:
+        torch.empty(0, device=device)
+    except (AssertionError, ImportError, RuntimeError):  # by the kind of device that PyTorch lacks
+        raise TargetError(f"PyTorch has no device `{device}` here. Get one from `ricci.device`.") from None
+    return device
 
 
 def _described(name: str, given: Any) -> dict[str, Any]:

@@ -15,6 +15,7 @@ class Exported:
         parameters = list(op._script.parameters.values())
         self._tensors = [p.name for p in parameters if p.role == "tensor"]
         self._numbers = [p.name for p in parameters if p.role != "tensor"]
+        self._written = [place for place, name in enumerate(self._tensors) if name in op._script.written]
         self._tensors_lead = all(p.role == "tensor" for p in parameters[: len(self._tensors)])
 
     def __call__(self, *tensors: Any, out: Any = None, extra: Sequence[float] = ()) -> Any:
@@ -29,8 +30,8 @@ class Exported:
                 tensors = tensors[:position] + tensors[position + 1 :]
         elif out is None and len(tensors) == len(self._tensors) + 1:
             tensors, out = tensors[:-1], tensors[-1]
-        elif out is not None and "out" in self._tensors[len(tensors) :]:
-            position = self._tensors.index("out")
+        elif out is not None and len(tensors) < len(self._tensors) and len(self._written) == 1:
+            (position,) = self._written
             tensors, out = (*tensors[:position], out, *tensors[position:]), None
         if len(tensors) != len(self._tensors):
             raise self._misuse(f"the op takes {len(self._tensors)} tensors, not {len(tensors)}")
