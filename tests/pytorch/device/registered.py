@@ -151,7 +151,8 @@ def test_out_resizing_and_setting():
         assert torch.mul(x, x, out=wide.T).shape == x.shape
         alias = torch.empty(0, device=device).set_(grown)
         alias.neg_()
-        return grown, wide, x.clone().resize_(5, 4)[:3], torch.arange(1, 2, 0.25, device=device)
+        steps = torch.arange(1, 2, 0.25, out=torch.empty(2, 2, device=device))
+        return grown, wide, x.clone().resize_(5, 4)[:3], steps
 
     _agree(compute)
 

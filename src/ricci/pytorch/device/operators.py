@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ricci.errors import ArgumentError, ArgumentTypeError
+from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.plan import leaves, mapped
 from ricci.pytorch.device import overloads
 from ricci.pytorch.device.fallback import on_cpu
@@ -23,6 +24,7 @@ from ricci.targets.shifts import BOUNDARY
 Ready: TypeAlias = Callable[[list[float], list[Tensor]], Any]
 
 _MOST_READY = 8  # for one key
+_RANGES = aten.arange, aten.linspace, aten.logspace  # they fill an `out` of any shape, if it has the count
 _PLAIN = {int, float, bool, list, tuple, type(None)}  # `isinstance` takes long to refuse these as tensors
 _default_dtype, _increment_versions = torch.get_default_dtype, torch._C._increment_version
 
@@ -47,7 +49,11 @@ def _with_out(functional: Any, names: Sequence[str], *args: Any, **kwargs: Any) 
             raise ArgumentError(f"`{name}` is on {out.device}, but the result is on {result.device}")
         if not torch.can_cast(result.dtype, out.dtype):
             raise ArgumentTypeError(f"`{name}` has the type {out.dtype}, but the result has {result.dtype}")
-        out.resize_(result.shape).copy_(result)
+        if out.shape != result.shape:
+            keeps_shape = functional.overloadpacket in _RANGES and out.numel() == result.numel()
+            result = result.view(out.shape) if keeps_shape else result
+            out.resize_(result.shape)
+        out.copy_(result)
     return outs[0] if len(outs) == 1 else tuple(outs)
 
 
