@@ -23,7 +23,7 @@ from ricci.schedules.scan import (
 
 _THREADS = 256  # several such blocks fit on a core, so one loads while another waits at a barrier
 _HELD_WORDS = 32  # of terms, which all wait in registers for the team's totals
-_CONSECUTIVE = 8  # columns of a thread whose neighbours hold other rows; they spread the cost of an exchange
+_CONSECUTIVE = 16  # columns of a thread whose neighbours hold other rows; they spread the cost of an exchange
 _ABREAST = 8  # threads whose wide accesses fill a cache line
 _FEWEST_SHARED_STEPS = 8  # fewer take less time than two more launches
 _READ_BITS = 3  # in one exchange, a thread reads at most 2 ** this totals from shared memory
@@ -44,9 +44,9 @@ class ThreadScan(ThreadRows):
             team = min(threads, power_of_two_above(max(ceil_ratio(tiles, batch), min(tiles, _ABREAST))))
             threads, batch = max(team, threads // 2), min(batch, ceil_ratio(tiles, team))
         else:  # a thread's columns are consecutive, so that it has one total to exchange for each row
-            tile = {along: ceil_ratio(tile[along], 2), column: max(1, min(_CONSECUTIVE, length(column)))}
+            tile = {along: min(2, tile[along]), column: max(1, min(_CONSECUTIVE, length(column)))}
             tiles, row_tiles, batch = self._tiles(nest.columns, tile), self._tiles(nest.rows, tile), 1
-            filling = power_of_two_above(min(tiles, device.cores * device.core_threads // (8 * row_tiles)))
+            filling = power_of_two_above(min(tiles, device.cores * device.core_threads // (4 * row_tiles)))
             team = min(filling, max(1, threads // power_of_two_above(min(row_tiles, _ABREAST))))
         busy, steps = row_tiles * team, tiles // (team * batch)
         is_starved = nest.scans and busy < device.cores * _THREADS // 2 and steps >= _FEWEST_SHARED_STEPS
