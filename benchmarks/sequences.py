@@ -45,8 +45,8 @@ def linear(shape: tuple[int, int, int], dtype: torch.dtype, device: str) -> Job:
     h = x.double()
     for t in range(1, shape[1]):
         h[:, t] += a[:, t] * h[:, t - 1]
-    tolerance = 1e-5 if dtype is torch.float32 else 4e-3
-    return Job(LINEAR, {"a": a, "x": x}, h, COPY, _copy(3 * x.nbytes, device), tolerance)
+    tolerance = 1e-5 if dtype is torch.float32 else 8e-3
+    return Job(LINEAR, {"a": a, "x": x}, h.to(dtype), COPY, _copy(3 * x.nbytes, device), tolerance)
 
 
 def selective(shape: tuple[int, int, int], device: str) -> Job:
@@ -78,7 +78,14 @@ def paged(sequences: int, shortest: int, longest: int, device: str) -> Job:
         {"scale": 128**-0.5, "q": q, "k": k, "v": v, "page": page, "used": used},
         2 * int(used.sum()) * k[0, 0].nbytes,
     )
-    return Job(paged_decoding.text(page_size=16, group=4), inputs, expected, COPY, _copy(moved, device), 1e-2)
+    return Job(
+        paged_decoding.text(page_size=16, group=4),
+        inputs,
+        expected.bfloat16(),
+        COPY,
+        _copy(moved, device),
+        1e-2,
+    )
 
 
 def row_lengths(kind: str, rows: int) -> np.ndarray:
@@ -97,7 +104,7 @@ def csr(kind: str, rows: int, columns: int, device: str) -> Job:
     ptr = torch.cat([lengths[:1] * 0, lengths.cumsum(0)]).int()
     val, x = torch.randn(len(col), device=device), torch.randn(columns, device=device)
     expected = torch.zeros(rows, dtype=torch.float64, device=device).index_add_(0, row, val * x.double()[col])
-    inputs = {"val": val, "x": x, "col": col, "ptr": ptr}
+    expected, inputs = expected.float(), {"val": val, "x": x, "col": col, "ptr": ptr}
     if device == "cpu":
         import scipy.sparse
 
@@ -123,7 +130,7 @@ def histogram(count: int, device: str) -> Job:
         "h[B] = 0 where B in 256; h[i[N]] +=. 1",
     )
     call = partial(torch.bincount, pixel, minlength=256)
-    return Job(text, {"i": pixel}, call(), "`torch.bincount`", call, 0)
+    return Job(text, {"i": pixel}, call().int(), "`torch.bincount`", call, 0)
 
 
 def viterbi(steps: int, states: int, device: str) -> Job:
@@ -168,11 +175,9 @@ def workloads(device: str, is_tiny: bool = False) -> Iterator[tuple[str, float |
 
 
 def check(name: str, job: Job, result: Any) -> None:
-    result, expected = (torch.as_tensor(x).double() for x in (result, job.expected))
-    if (
-        result.shape != expected.shape
-        or not (result - expected).abs().max() <= job.tolerance * expected.abs().max()
-    ):
+    result, expected = map(torch.as_tensor, (result, job.expected))
+    is_alike = (result.shape, result.dtype) == (expected.shape, expected.dtype)
+    if not (is_alike and (result.double() - expected).abs().max() <= job.tolerance * expected.abs().max()):
         sys.exit(f"wrong result: {name}")
 
 

@@ -67,6 +67,21 @@ def test_a_state_keeps_its_digits_when_the_result_is_narrow(target):
     np.testing.assert_array_equal(op(ones), np.arange(1, 5001).astype(np.float16), strict=True)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16", "float64"])
+@pytest.mark.parametrize(
+    "step",
+    [
+        "x[T] * h[T - 1].outside(0.0)",
+        "x[T] + tanh(h[T - 1] if T else 1.0)",
+        "max(h[T - 1].outside(-inf), x[T])",
+    ],
+)
+def test_a_recurrence_has_the_type_of_its_operands(step, dtype):
+    assert f"h={dtype}[4]" in str(
+        ricci.op(f"h[T] = {step}", [f"x={dtype}[4]"], target="cuda:sm_90a").explain()
+    )
+
+
 def test_the_type_of_a_recurrence_may_be_stated(target):
     text = "f[T]: int64 = f[T - 1] + f[T - 2] if T > 1 else T where T in 91"
     assert ricci.op(text, target=target)()[90] == 2880067194370816120

@@ -8,7 +8,7 @@ from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT64, INT8, INT32, INT64, UNSIGNED
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
-from ricci.notation.values import Refusal, Value, common_type, literal, meet
+from ricci.notation.values import UNTYPED, Refusal, Value, common_type, literal, meet
 
 _LARGEST_UNROLLED_POWER = 4
 _CAST_IT = "Cast it: ``a.cast(`int32`)``."
@@ -43,7 +43,8 @@ def logical(result: Expr, *operands: Value) -> Value:
 def choose(condition: Expr, chosen: Value, other: Value) -> Value:
     operands = meet([chosen, other], bools=True)
     sides = [ops.cast(e, operands.dtype.computed) if e.dtype.is_float else e for e in operands.exprs]
-    return Value(ops.where(condition, *sides), operands.dtype)
+    is_open = operands.weak and any(UNTYPED in side.free for side in sides)
+    return Value(ops.where(condition, *sides), operands.dtype, is_open)
 
 
 def _are_counting_literals(value: Value, count: Value) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 
 from ricci.errors import NotationError
 from ricci.ir import index, ops
-from ricci.ir.dtypes import BOOL, INDEX, INT32, DType
+from ricci.ir.dtypes import BOOL, INDEX, DType
 from ricci.ir.expr import Expr
 from ricci.ir.faults import without_checks
 from ricci.ir.prims import Prim
@@ -33,7 +33,7 @@ class Recurrence:
         with suppress(NotationError):
             if self._tried(step, Value(ops.symbol(Prim.SCALAR, "earlier", BOOL), BOOL)) is BOOL:
                 return BOOL
-        return self._tried(step, values.scalar(ops.symbol(Prim.SCALAR, "earlier", INT32), None))
+        return self._tried(step, values.scalar(values.UNTYPED, None))
 
     def _tried(self, step: Callable[[], Value], earlier: Value) -> DType:
         translator, scope = self.translator, self.translator.scope

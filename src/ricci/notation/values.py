@@ -7,6 +7,10 @@ from functools import reduce
 from ricci.ir import dtypes, ops
 from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, DType
 from ricci.ir.expr import Expr
+from ricci.ir.prims import Prim
+
+# Stands for a recurrence's own elements while its type is sought. It stays weak even through a choice.
+UNTYPED = ops.symbol(Prim.SCALAR, "an earlier element", dtypes.INT32)
 
 
 class Refusal(Exception):

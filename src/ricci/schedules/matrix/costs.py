@@ -39,7 +39,8 @@ def feeding(feeds: Sequence[tuple[Feed, float]], teams: int, stages: int) -> tup
             points = feed.tile.places * feed.tile.depth
             fetched += points * share * source.bytes_each * (1 + source.straddles) / (1 + feed.is_spread)
             staging += points * source.instructions
-            waiting = _LOAD_LATENCY if source.way == "registers" else waiting
+            if source.way == "registers" or source.checks:  # a gather waits for its indices
+                waiting = _LOAD_LATENCY
     return fetched / _CACHE_BYTES, staging / _STAGING_INSTRUCTIONS + waiting * ceil_ratio(
         stages, teams
     ) / stages

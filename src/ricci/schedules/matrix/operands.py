@@ -112,7 +112,7 @@ class Source:
     def instructions(self) -> float:
         """That a producer spends on each element, roughly."""
         if self.way != "registers":
-            return 0 if self.strided else (24 if self.checks else 12) / self.run
+            return 0 if self.strided else 12 / self.run
         return 1 + 0.4 * instructions_in([self.value]) if self.load is None else 3
 
     @cached_property
