@@ -24,8 +24,8 @@ from ricci.schedules.rows_vectors import TASK_POINTS, VectorMapping, VectorParam
 from ricci.schedules.schedule import Parameters, Schedule
 
 _RUN = 1024  # terms that a core sums apart, which keeps long sums accurate
-_BATCH, _PATIENCE = 4, 8
-_FEWEST_WAVES = 6  # of blocks, or the last would be much of the time
+_BATCH = 4
+_LONG_ROW = 128  # terms; a shorter row is not worth the barriers of a whole block
 _USUAL_LENGTH = 32  # of a span whose axis has no end
 
 
@@ -130,7 +130,6 @@ class RaggedParameters(Parameters):
     team: int  # threads that share the terms of a row
     batch: int  # terms that a thread holds at once
     patience: int  # the batches that a team will take; a longer row waits for the whole block
-    turns: int  # rows that a team takes one after another, which evens out the work of a block's teams
     width: int  # neighbouring points of the dense rows that a thread holds
 
 
@@ -162,13 +161,10 @@ class ThreadRagged(Schedule[RaggedParameters]):
         resident = device.cores * device.core_threads
         is_few = wanted > 128 and length(*self.rows.keys) * 128 < resident
         threads = min(256 if is_few else 128, device.block_threads)
-        dense, abreast = self._dense(width, threads)
+        _, abreast = self._dense(width, threads)
         team = max(1, min(wanted if wanted > 128 else min(wanted, 32), threads) // abreast)
-        patience = max(_PATIENCE, min(64, 2 * self.rows.mean // (team * _BATCH)))
-        waves = length(*self.rows.keys) * ops.hint(dense.count) * team // resident
-        return RaggedParameters(
-            1, threads, team, _BATCH, patience, max(1, min(8, waves // _FEWEST_WAVES)), width
-        )
+        patience = max(4, min(64, max(_LONG_ROW, 2 * self.rows.mean) // (team * _BATCH)))
+        return RaggedParameters(1, threads, team, _BATCH, patience, width)
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         counts = [1 << bits for bits in range(min(512, self.device.block_threads).bit_length())]
@@ -178,7 +174,6 @@ class ThreadRagged(Schedule[RaggedParameters]):
             "team": counts,
             "batch": [1, 2, 4, 8],
             "patience": [1, 2, 4, 8, 16, 64, 256],
-            "turns": [1, 2, 4, 8, 16],
             "width": sorted({1, self._widest()}),
         }
 
@@ -214,16 +209,14 @@ class _Teams(RowMapping):
         self.everyone = parameters.threads // abreast
         self.teams = self.everyone // min(parameters.team, self.everyone)
         self.strips = ops.ceil_divide(dense.count, abreast)
-        self.b = Builder(
-            ops.ceil_divide(self.keys.count * self.strips, self.teams * parameters.turns), parameters.threads
-        )
+        self.b = Builder(ops.ceil_divide(self.keys.count * self.strips, self.teams), parameters.threads)
 
     def _bits(self, start: int, stop: int) -> range:
         """Those of a thread's number that tell apart the teams of `start` within one of `stop`."""
         return range((start * self.abreast).bit_length() - 1, (stop * self.abreast).bit_length() - 1)
 
     def _take(self, number: Expr, team: int) -> list[Point]:
-        b, item = self.b, self.b.block * self.teams * self.parameters.turns + number
+        b, item = self.b, self.b.block * self.teams + number
         key = self.keys.point(item // self.strips, item < self.keys.count * self.strips)
         self.team, self.member = team, b.thread // self.abreast % team
         self.start, count = self.ragged.reach(b, key)
@@ -234,33 +227,22 @@ class _Teams(RowMapping):
         ]
 
     def rows(self) -> Iterator[list[Point]]:
-        b, team, turns = self.b, self.everyone // self.teams, self.parameters.turns
-        own = b.thread // (team * self.abreast)
-        left, count = b.registers([ops.const(0, INT32)] * 2)  # a bit for each turn whose row was too long
-        for turn in b.loop(0, turns, unroll=0):
-            rows = self._take(turn * self.teams + own, team)
-            is_long = self.count > team * self.parameters.batch * self.parameters.patience
-            is_long = b.let(is_long) if self.teams > 1 else ops.FALSE
-            b.assign(
-                [left, count],
-                [left | ops.cast(is_long, INT32) << ops.cast(turn, INT32), count + ops.cast(is_long, INT32)],
-            )
-            self.count, self.leads = b.index(ops.where(is_long, 0, self.count)), self.leads & ~is_long
+        b, team = self.b, self.everyone // self.teams
+        rows = self._take(own := b.thread // (team * self.abreast), team)
+        is_long = self.count > team * self.parameters.batch * self.parameters.patience
+        if self.teams == 1 or is_long is ops.FALSE:
             yield rows
-            if turns > 1 and team > 1 and team * self.abreast > self.subgroup:
-                b.barrier()  # the next rows merge in the same places
-        if self.teams == 1:
             return
-        bits, none = self._bits(team, self.everyone), turns * self.teams
-        ((count,),) = across_threads(b, [SUM], [(count,)], bits, self.subgroup)
-        for _ in b.loop(0, b.index(ops.cast(count, INDEX), none + 1), unroll=0):
-            waiting = ops.const(none, INT32)
-            for bit in reversed(range(turns)):
-                waiting = ops.where((left >> bit & 1) > 0, ops.cast(bit * self.teams + own, INT32), waiting)
-            ((first,),) = across_threads(b, [MIN], [(waiting := b.let(waiting),)], bits, self.subgroup)
-            b.assign([left], [ops.where(ops.equal(waiting, first), left & left - 1, left)])
-            yield self._take(b.index(ops.cast(first, INDEX), none), self.everyone)
-            b.barrier()
+        bits, is_long = self._bits(team, self.everyone), b.let(is_long)
+        ((long_rows,),) = across_threads(b, [SUM], [(ops.cast(is_long, INT32),)], bits, self.subgroup)
+        self.count, self.leads = b.index(ops.where(is_long, 0, self.count)), self.leads & ~is_long
+        yield rows
+        (waiting,) = b.registers([ops.where(is_long, ops.cast(own, INT32), self.teams)])
+        for _ in b.loop(0, b.index(ops.cast(long_rows, INDEX), self.teams + 1), unroll=0):
+            ((first,),) = across_threads(b, [MIN], [(waiting,)], bits, self.subgroup)
+            b.assign([waiting], [ops.where(ops.equal(waiting, first), self.teams, waiting)])
+            yield self._take(b.index(ops.cast(first, INDEX), self.teams), self.everyone)
+            b.barrier()  # the next row merges in the same places
 
     def runs(self, last_sweep: bool) -> Iterator[Iterator[list[Point]]]:
         yield self._batches()

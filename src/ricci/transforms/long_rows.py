@@ -46,21 +46,27 @@ def _shared(statement: Statement, blocks: int) -> Sequence[Statement]:
             terms < 2 * cells, terms, length
         )  # the axis must count pieces
 
-    piece = ops.axis(f"{name}.piece", ops.const(2 * cells))
+    piece, search = ops.axis(f"{name}.piece", ops.const(2 * cells)), list[Statement]()
     first, is_second = piece // 2 * length, piece % 2 > 0
-    owners = tensor_over(f"{name}.owners", smallest_int(0, row.high), [piece])
-    owner = ops.cast(_row_at(first + piece % 2 * (length - 1), span.start, row), owners.dtype)
-    search = Map((owners,), (piece,), (owner,), is_pinned=True, origins=statement.origins)
 
-    at_owner = Rewriter(known={row: ops.cast(owners.read([piece]), INDEX)})
+    def tabled(role: str, value: Expr, most: int) -> Expr:
+        """Most pieces are empty, and their blocks should learn that from one load."""
+        table = tensor_over(f"{name}.{role}", smallest_int(0, most), [piece])
+        search.append(
+            Map((table,), (piece,), (ops.cast(value, table.dtype),), True, origins=statement.origins)
+        )
+        return ops.cast(table.read([piece]), INDEX)
+
+    owner = tabled("owners", _row_at(first + piece % 2 * (length - 1), span.start, row), row.high)
+    at_owner = Rewriter(known={row: owner})
     owned = _clamped(span.mapped(at_owner))
     counts = is_long(owned) & ops.where(is_second, owned.start > first, owned.start <= first)
-    start = ops.maximum(owned.start, first)
+    start = tabled("starts", ops.minimum(ops.maximum(owned.start, first), terms), terms.high)
     stop = ops.where(counts, ops.maximum(ops.minimum(owned.stop, first + length), start), start)
+    within = Span(span.axis, start, tabled("stops", stop, terms.high))
     others = tuple(axis for axis in statement.domain if axis not in (row, span.axis))
     partials = tuple(tensor_over(f"{r.name}.pieces", r.dtype, (piece, *others)) for r in statement.results)
     how = tuple(map(at_owner, statement.values)), (span.axis,), statement.monoid
-    within = Span(span.axis, ops.minimum(start, terms), ops.minimum(stop, terms))
     pieces = Ragged(partials, (piece, *others), *how, within, origins=statement.origins)
 
     own = _clamped(statement.span)
@@ -68,7 +74,7 @@ def _shared(statement: Statement, blocks: int) -> Sequence[Statement]:
     stop = ops.where(is_long(own), 2 * ops.ceil_divide(own.stop, length) - 1, own.stop)
     merged = (partial.read((span.axis, *others)) for partial in partials)
     values = tuple(ops.where(is_long(_clamped(span)), *pair) for pair in zip(merged, statement.values))
-    return [search, pieces, replace(statement, values=values, span=Span(span.axis, start, stop))]
+    return [*search, pieces, replace(statement, values=values, span=Span(span.axis, start, stop))]
 
 
 def _clamped(span: Span) -> Span:
