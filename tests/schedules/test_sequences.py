@@ -68,7 +68,7 @@ def test_a_state_too_large_for_the_chip_is_read_from_memory(compiled_target):
 
 @pytest.mark.parametrize("reduction", ["+", "argmax"])
 def test_long_rows_are_shared_out_among_blocks(reduction, compiled_target):
-    rng, cell = np.random.default_rng(1), 4096
+    rng, cell = np.random.default_rng(1), 3072
     lengths = [
         0,
         cell,

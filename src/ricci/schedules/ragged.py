@@ -24,7 +24,7 @@ from ricci.schedules.rows_vectors import TASK_POINTS, VectorMapping, VectorParam
 from ricci.schedules.schedule import Parameters, Schedule
 
 _RUN = 1024  # terms that a core sums apart, which keeps long sums accurate
-_BATCH = 4
+_BATCH = 3  # terms; more would take registers from other threads
 _LONG_ROW = 128  # terms; a shorter row is not worth the barriers of a whole block
 _USUAL_LENGTH = 32  # of a span whose axis has no end
 
@@ -157,7 +157,7 @@ class ThreadRagged(Schedule[RaggedParameters]):
     def default(self) -> RaggedParameters:
         """A team is at most a subgroup, unless the rows are long enough for a whole block."""
         device, width = self.device, self._widest()
-        wanted = power_of_two_above(ceil_ratio(self.rows.mean, _BATCH - 1))
+        wanted = power_of_two_above(ceil_ratio(self.rows.mean, _BATCH))
         resident = device.cores * device.core_threads
         is_few = wanted > 128 and length(*self.rows.keys) * 128 < resident
         threads = min(256 if is_few else 128, device.block_threads)
@@ -172,7 +172,7 @@ class ThreadRagged(Schedule[RaggedParameters]):
             "shares": [1],
             "threads": counts[5:] or counts[-1:],
             "team": counts,
-            "batch": [1, 2, 4, 8],
+            "batch": [1, 2, 3, 4, 8],
             "patience": [1, 2, 4, 8, 16, 64, 256],
             "width": sorted({1, self._widest()}),
         }

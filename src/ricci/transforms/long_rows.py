@@ -14,9 +14,9 @@ from ricci.ir.expr import Expr, Rewriter, substitute
 from ricci.ir.faults import without_checks
 from ricci.ir.tensor import ENDLESS, Map, Program, Ragged, Span, Statement, tensor_over
 
-_SHORTEST_CELL = 4096
+_CELL = 3072  # terms, unless that makes too many cells
 _FEWEST_CELLS = 32  # with fewer, one block takes the longest row sooner than two more kernels start
-_CELLS_A_BLOCK = 4  # so a row that one block takes is a small part of its work
+_CELLS_A_BLOCK = 6  # so a row that one block takes is a small part of its work
 _RADIX = 8  # of a search, whose time is that of its rounds
 
 
@@ -30,7 +30,7 @@ def _shared(statement: Statement, blocks: int) -> Sequence[Statement]:
         return [statement]
     span, cells = (
         statement.span.mapped(without_checks()),
-        min(_CELLS_A_BLOCK * blocks, ops.hint(terms) // _SHORTEST_CELL),
+        min(_CELLS_A_BLOCK * blocks, -(-ops.hint(terms) // _CELL)),
     )
     keys = span.keys_among(statement.axes)
     if (
