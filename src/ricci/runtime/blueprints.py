@@ -73,7 +73,9 @@ def blueprint_of(draft: Draft, parameters: Parameters, waits: bool) -> Blueprint
         if schedule.nest.axes != draft.schedule.nest.axes:  # without the later statements, more may merge
             parameters = replace(schedule.default(), shares=parameters.shares)
     built = schedule.build(parameters)
-    kernel = replace(schedules.finish(schedule.nest, built), waits=waits and not built.needs_idle_cores)
+    kernel = replace(
+        schedules.finish(schedule.nest, built, form.cut_short), waits=waits and not built.needs_idle_cores
+    )
     listed = [*form.tensors, *steps.results]
     provenance = Provenance(
         statements=(),

@@ -12,6 +12,7 @@ from ricci.ir.expr import Expr, node, walk
 from ricci.ir.monoids import Monoid
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Fault, Tensor
+from ricci.schedules.cut_loops import CUT_SHORT, may_loop_long
 from ricci.transforms.fusion import Group
 
 
@@ -31,7 +32,9 @@ class Form:
             (t.dtype, t.shape, t.layout, t.aligned, numbering.tensors[t.storage], t in self.stored)
             for t in self.tensors
         )
-        self._key = nameless, described, facts
+        # The number of that fault, or 0 if its kernel need not report it.
+        self.cut_short = faults.index(CUT_SHORT) + 1 if may_loop_long(group) and CUT_SHORT in faults else 0
+        self._key = nameless, described, facts, self.cut_short
         self._hash = hash(self._key)
 
     def __reduce__(self) -> tuple[Any, ...]:

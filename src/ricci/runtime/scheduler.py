@@ -11,6 +11,7 @@ from ricci.ir.tensor import Fault, Program, Ragged, Reduce, Statement, Tensor, i
 from ricci.runtime.blueprints import Blueprint, blueprint_of, draft_of
 from ricci.runtime.forms import Form
 from ricci.runtime.linker import Scheduled
+from ricci.schedules.cut_loops import CUT_SHORT, may_loop_long
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import Target
 from ricci.transforms.column_sums import absorb_column_sums
@@ -51,10 +52,12 @@ class Scheduler:
         return [group for group in groups if volume(group.rows) is not ops.ZERO], stored
 
     def form(self, group: Group, stored: set[Tensor]) -> Form:
-        for statement in group.statements:
-            for _, fault in failures(statement):
-                if fault not in self.faults:
-                    self.faults.append(fault)
+        possible = [fault for statement in group.statements for _, fault in failures(statement)]
+        if self.target.capabilities.cuts_loops and may_loop_long(group):
+            possible.append(CUT_SHORT)
+        for fault in possible:
+            if fault not in self.faults:
+                self.faults.append(fault)
         return Form(group, stored, self.facts, self.faults)
 
     def _decide(self, form: Form, planned: Parameters | None) -> Decision:

@@ -8,6 +8,7 @@ from ricci.schedules.bins import ThreadBins
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.contraction_threads import ThreadContraction
 from ricci.schedules.contraction_vectors import VectorContraction
+from ricci.schedules.cut_loops import report_cut_loops
 from ricci.schedules.matrix.contraction import MatrixContraction
 from ricci.schedules.matrix.streaming import MatrixStreaming
 from ricci.schedules.nest import AFTER_ALL_ROWS, FAULT, Nest
@@ -50,10 +51,15 @@ def schedule_for(nest: Nest, device: Capabilities) -> Schedule[Any]:
     return (VectorRows if device.vector_bytes else ThreadRows)(nest, device)
 
 
-def finish(nest: Nest, built: Builder) -> kernel.Kernel:
-    """The kernel, taking as parameters whatever its body uses."""
+def finish(nest: Nest, built: Builder, cut_short: int) -> kernel.Kernel:
+    """The kernel, taking as parameters whatever its body uses. `cut_short` is that fault's number, or 0."""
+    if cut_short:
+        report_cut_loops(built, cut_short)
     body = tuple(built.body)
-    buffers = (*nest.tensors, *([FAULT] if any(put.buffer is FAULT for put in nest.puts) else []))
+    buffers = (
+        *nest.tensors,
+        *([FAULT] if cut_short or any(put.buffer is FAULT for put in nest.puts) else []),
+    )
     block = built.threads, built.resident_blocks, built.cluster
     shared = tuple(sorted(built.buffers, key=lambda buffer: -buffer.boundary))  # which needs no padding
     return kernel.Kernel(buffers, kernel.numbers_in(body), shared, body, *block)

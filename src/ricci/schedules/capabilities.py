@@ -33,6 +33,7 @@ class Capabilities:
     delays_loads: bool = False  # whether its compiler moves a load down to its use, to save registers
     overlaps_kernels: bool = False  # whether a kernel can be started while the one before it still runs
     max_passes_nan: bool = False  # whether one instruction gives the larger float, or else the NaN
+    cuts_loops: bool = False  # whether its driver silently ends loops that run for long
     has_float64: bool | None = True  # None where the device is not known yet
 
     @property

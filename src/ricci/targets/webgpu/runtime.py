@@ -56,6 +56,7 @@ def target_for(api: Api, shared_bytes: int = 32 << 10, buffers: int = 28, cores:
         core_threads=2048,
         shared_bytes=min(48 << 10, shared_bytes),
         buffers=buffers,
+        cuts_loops=api is VULKAN,  # a package may meet lavapipe
         has_float64=False,
     )
     return Target(api.target, capabilities, Wgsl(divides_cells=api is VULKAN), has_addresses=False)
@@ -120,7 +121,9 @@ class WebGpuDevice(Accelerator):
             self._limits["max-compute-workgroup-storage-size"],
             self._limits["max-storage-buffers-per-shader-stage"],
         )
-        self.target = replace(target_for(api, *limits, cores), device=self.description)
+        target = target_for(api, *limits, cores)
+        capabilities = replace(target.capabilities, cuts_loops=adapter.info["vendor"] == "llvmpipe")
+        self.target = replace(target, capabilities=capabilities, device=self.description)
         self.flush_bytes = min(256 << 20, self.largest_array) * self.is_gpu
         # Metal stamps a pass without work with 0, and allows only 32 sets of stamps at once.
         self._has_clock = "timestamp-query" in adapter.features and api is not METAL
