@@ -86,6 +86,7 @@ def test_check_mentions_nan(cli):
         ("y[N] = t[i[N]] // i[N]", ["t=int32[4]", "i=int32[200]"]),
         ("h[B] = 0 where B in 4; h[i[N]] +=. 1", ["i=int32[200]"]),
         ("t[i[N]] =. v[N]", ["t=float32[200]", "i=int32[200]", "v=float32[200]"]),
+        ("s[T] = t[s[T - 1].outside(0), i[T]]", ["t=int32[5, 3]", "i=int32[40]"]),
     ],
 )
 def test_generated_indices_and_divisors_are_valid(cli, program, inputs):

@@ -16,7 +16,7 @@ from ricci.ir.dtypes import BOOL, FLOAT64, DType
 from ricci.ir.expr import Expr, find, walk
 from ricci.ir.interpreter import Bindings, value_of
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import ENDLESS, Program, Tensor, Write, span_in
+from ricci.ir.tensor import ENDLESS, Program, Recur, Tensor, Write, span_in
 from ricci.notation.declarations import Declaration
 
 _SMALL = 8  # bounds other integers, so that sums of their products seldom wrap
@@ -40,6 +40,8 @@ def allowed_values(program: Program, sizes: Bindings) -> dict[str, Allowed]:
     distinct: set[str] = set()
     rising: set[str] = set()
     for statement in program.statements:
+        if isinstance(statement, Recur):  # its result may be one of its own subscripts
+            origins[statement.results[0]] = set().union(*(_origins(e, origins) for e in statement.exprs))
         subscripts = [pair for read in statement.reads for pair in zip(read.args, read.attr.shape)]
         if isinstance(statement, Write):
             subscripts += zip(statement.indices, statement.target.shape)
