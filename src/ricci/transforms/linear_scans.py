@@ -48,7 +48,7 @@ def _as_scan(statement: Recur) -> Scan | None:
         return Scan((result,), axes, (addend,), along, monoids.SUM, origins=origins)
     slope = ops.where(along < 1, zero, slope)
     terms = [ops.where(ops.is_nan(slope), slope, addend), slope]
-    terms += [] if line.reads is ops.TRUE else [ops.cast(back(line.reads), INT32)]
+    terms += [] if line.reads is ops.TRUE else [ops.cast((along > 0) & back(line.reads), INT32)]
     others = (tensor_over(f"{result.name}.factor{i}", term.dtype, axes) for i, term in enumerate(terms[1:]))
     return Scan((result, *others), axes, tuple(terms), along, monoids.LINEAR, origins=origins)
 

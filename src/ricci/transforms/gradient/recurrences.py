@@ -48,7 +48,7 @@ class Backwards:
         for read, adjoint in adjoints.items():
             found = preimage(strip(read).args, domain, self.axes, insists=True)
             assert found
-            adjoint = adjoint.mapped(strip).mapped(Rewriter(known=found.values))
+            adjoint = adjoint.mapped(Rewriter(known=found.values))
             exists = ops.all_of(dict.fromkeys(found.conditions))
             self._parts.append((found.free, ops.where(exists & adjoint.condition, adjoint.product, 0)))
 

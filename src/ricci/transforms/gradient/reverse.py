@@ -314,7 +314,11 @@ class Reverse:
         found = preimage(indices, domain, own)
         if found is None:
             kept = tuple(axis for axis in domain if axis in read.free)
-            summed = self._summed_over([a for a in domain if a not in kept], kept, adjoint, precision)
+            others = [axis for axis in domain if axis not in kept]
+            summed = self._summed_over(others, kept, adjoint, precision)
+            is_guarded = set(conjuncts(adjoint.condition)) <= {ops.TRUE, *conjuncts(summed.condition)}
+            if others and not is_guarded and find(read.args, Prim.CHECK):  # an unused index may be any number
+                summed = summed.when(self._anywhere(adjoint.condition, kept, others))
             self._scattered.setdefault(source, []).append(_Scatter(kept, read.args, summed))
             return
         at = Rewriter(known=found.values)
@@ -340,6 +344,11 @@ class Reverse:
         total = self._reduce(kept, [axis for axis in domain if axis not in kept], adjoint.value, monoids.SUM)
         self._add(read, Adjoint(total.dtype, (total,)), kept)
 
+    def _anywhere(self, condition: Expr, kept: Sequence[Expr], reduced: Sequence[Expr]) -> Expr:
+        return self._reduce(
+            [axis for axis in kept if axis in condition.free], reduced, condition, monoids.ANY
+        )
+
     def _summed_over(
         self, reduced: Sequence[Expr], kept: Sequence[Expr], adjoint: Adjoint, precision: DType | None
     ) -> Adjoint:
@@ -359,8 +368,7 @@ class Reverse:
             inner, outer = adjoint, Adjoint(adjoint.dtype)
         if inner.condition is not ops.TRUE and any(map(_axes_in, outer.factors)):
             # Where no term is chosen they may be NaN, which the zero of the sum would not hide.
-            over = [axis for axis in kept if axis in inner.condition.free]
-            outer = outer.when(self._reduce(over, reduced, inner.condition, monoids.ANY))
+            outer = outer.when(self._anywhere(inner.condition, kept, reduced))
         axes = [axis for axis in kept if axis in inner.value.free]
         if reads := find(inner.factors[:1], Prim.READ):  # in the order of the gradient's own dimensions
             reduced.sort(
