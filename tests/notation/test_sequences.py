@@ -97,6 +97,33 @@ def test_a_parallel_scan_treats_non_finite_values_as_the_steps_do(target):
     np.testing.assert_array_equal(np.isnan(op(a, x)), np.arange(700) >= 300)
 
 
+def test_a_nan_survives_coefficients_whose_product_is_nan(target):
+    a, x = np.tile(np.float32([1e30, 1e30, 0, 1]), 200), np.zeros(800, np.float32)
+    x[3] = np.nan
+    assert np.isnan(ricci.op(_LINEAR, target=target)(a, x)[3:]).all()
+
+
+def test_the_gradient_of_a_recurrence_checks_the_indices_that_it_uses(target):
+    op, ones = ricci.op(_LINEAR.replace("a[T]", "a[i[T]]"), target=target), np.ones(3, np.float32)
+    assert op.grad(["x"])(ones, np.array([0, 2, 1]), ones, ones).tolist() == [3, 2, 1]
+    with pytest.raises(RangeError, match=r"a\[i\[T\]\]"):
+        op.grad(["x"])(ones, np.array([0, 3, 1]), ones, ones)
+
+
+def test_a_parallel_scan_checks_no_index_that_the_first_step_skips(target):
+    text = "h[T] = h[T - 1].when([T > 0, a[i[T]] > 0], 0.0) + x[T]"
+    ones, places = np.ones(40, np.float32), np.array([-1] + [0] * 39)
+    np.testing.assert_array_equal(ricci.op(text, target=target)(ones, places, ones), ones.cumsum())
+
+
+@pytest.mark.parametrize("guard", ["K < 2", "K + H < 2"])
+def test_the_gradient_of_a_shared_cache_ignores_unused_pages(guard, target):
+    op = ricci.op(f"y[H] +=! (q[H] * k[page[K]] * v[page[K]]).when({guard}, 0.0)", target=target)
+    ones = np.ones(2, np.float32)
+    found = op.grad(["k"])(ones, ones, np.array([1, 0, -7]), ones, ones)
+    assert found.tolist() == [1 if "H" in guard else 2, 2]
+
+
 def test_a_nan_stays_in_its_segment(target):
     x, goes_on = np.ones(300, np.float32), np.arange(300) % 100 > 0
     x[[7, 150]] = np.nan, np.inf

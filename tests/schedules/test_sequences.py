@@ -1,5 +1,6 @@
 """The schedules of recurrences, ragged axes and histograms, under random parameters and variable sizes."""
 
+from contextlib import suppress
 from itertools import pairwise
 from random import Random
 
@@ -11,6 +12,7 @@ from ricci.errors import LimitError, RangeError
 from tests.support.effort import seeded
 from tests.support.parameters import choosing, random_mix
 from tests.support.sequences import CASES, RAGGED, RECURRENCES, check
+from tests.support.toolchains import require_target
 
 
 def _schedules(op, *arguments, **named):
@@ -95,6 +97,31 @@ def test_long_rows_are_shared_out_among_blocks(reduction, compiled_target):
     )
     with pytest.raises(RangeError, match="must not fall"):
         op(x, ptr[::-1].copy())
+
+
+@pytest.mark.parametrize(
+    ("text", "most"),
+    [
+        ("h[T] = h[T - 1].outside(0) % 999983 + 1 where T in n; y[] max=! h[T]", 600_000),
+        ("y[] +=! J % 2 * 2 where J in range(n)", 10**8),
+    ],
+)
+def test_loops_that_a_driver_cuts_short_raise(text, most):
+    op = ricci.op(text, target=require_target("vulkan"))
+    with suppress(LimitError):
+        assert op(most) == most
+    assert op(1000) == 1000
+
+
+def test_a_ranking_compares_stored_terms():
+    op = ricci.op("s[E] = x[E] * x[E] + x[E] * x[0]; i[J] argtop=! s[E] where J in 3")
+    assert _schedules(op, np.ones(9, np.float32)) == ["rows", "recurrence"]
+
+
+def test_private_bins_leave_other_bins_alone():
+    count = 2**17
+    found = ricci.op("h[i[N]] +=. 1")(np.float32([-0.0, 0]), np.ones(count, np.int32))
+    assert np.signbit(found[0]) and found[1] == count
 
 
 def test_a_map_joins_a_ragged_reduction():

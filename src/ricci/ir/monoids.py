@@ -205,8 +205,8 @@ class Linear(Monoid):
         return tuple(ops.const(int(part > 0), dtype) for part, dtype in enumerate(dtypes))
 
     def combine(self, a: State, b: State) -> State:
-        state, *others = self.step(a, b)
-        return ops.where(ops.equal(a[0], 0) | ops.is_nan(b[1]), b[0], state), *others
+        factor = ops.where(ops.equal(a[0], 0) | ops.is_nan(b[1]), 0, b[1])
+        return self.step(a, (b[0], factor, *b[2:]))[0], *self.step(a, b)[1:]
 
     def step(self, state: State, term: State) -> State:
         (earlier, first, *kept), (addend, second, *keeps) = state, term

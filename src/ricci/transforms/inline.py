@@ -7,8 +7,9 @@ from ricci.ir import ops
 from ricci.ir.dtypes import FLOAT64
 from ricci.ir.expr import Expr, Rewriter, substitute, walk
 from ricci.ir.faults import with_checks_of
+from ricci.ir.monoids import ARGMAX
 from ricci.ir.prims import TRANSCENDENTALS, Prim
-from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, Write, volume
+from ricci.ir.tensor import Map, Program, Recur, Reduce, Statement, Tensor, Write, volume
 from ricci.transforms.sides import find_sides
 
 _MOST_REPEATED_WORK = 200  # instructions a point; beyond it, a trip through memory is cheaper
@@ -16,6 +17,7 @@ _LARGEST_BODY = 1500  # instructions; bounds a kernel's size, which keeps compil
 _MOST_UNROLLED_TERMS = 16
 # These, and all functions in float64, cost more than reading their values from a table.
 _SLOW_FUNCTIONS = {Prim.SIN, Prim.COS, Prim.TAN, Prim.ATAN2, Prim.POW}
+_EXACT = {Prim.READ, Prim.CHECK, Prim.CAST, Prim.WHERE, Prim.NEG, Prim.ABS}
 _FEWEST_REPEATS, _FEWEST_POINTS = 8, 2**18  # for a table to be worth a kernel of its own
 
 
@@ -49,9 +51,15 @@ def _worth_inlining(statement: Map, readers: list[Statement]) -> bool:
     reads = {read for reader in readers for read in reader.reads if read.attr is statement.results[0]}
     if _is_slow(statement.values[0]) and any(_repeats(reader, statement) for reader in readers):
         return False
+    if _rounds(statement.values[0]) and any(isinstance(r, Recur) and r.monoid is ARGMAX for r in readers):
+        return False  # a ranking looks for its last winner, and two copies of a formula may round differently
     cost = _cost(statement.values[0])
     # Reads at the same indices become one expression, even when different statements make them.
     return cost <= _LARGEST_BODY and cost * (len(reads) - 1) <= _MOST_REPEATED_WORK
+
+
+def _rounds(expr: Expr) -> bool:
+    return any(node.dtype.is_float and node.args and node.op not in _EXACT for node in walk([expr]))
 
 
 def _is_slow(expr: Expr) -> bool:

@@ -34,8 +34,9 @@ def _with_copies(write: Statement, copies: int) -> Sequence[Statement]:
         tensor_over(f"{target.name}.added", before.dtype, element),
     )
     shared = write.mapped(Rewriter(known={cut: place}))
+    (empty,), added = monoid.identity([before.dtype]), total.read(own_indices(element))
     return [
-        Map((before,), (share, bins), monoid.identity([before.dtype]), origins=origins),
+        Map((before,), (share, bins), (empty,), origins=origins),
         replace(
             shared,
             results=(after,),
@@ -49,9 +50,9 @@ def _with_copies(write: Statement, copies: int) -> Sequence[Statement]:
         replace(
             write,
             axes=element,
-            values=(total.read(own_indices(element)),),
+            values=(added,),
             indices=own_indices(element),
-            guard=ops.TRUE,
+            guard=ops.unequal(added, empty),  # a bin that nothing hit may hold -0
         ),
     ]
 
