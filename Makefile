@@ -11,7 +11,7 @@ ROCM := $(abspath $(VENV))/rocm
 ONEAPI := $(abspath $(VENV))/oneapi
 FORGE := micromamba create --yes --quiet --override-channels --channel conda-forge --prefix
 
-.PHONY: demo test rocm test-sycl conformance lint benchmark
+.PHONY: demo test rocm test-sycl conformance differential lint benchmark
 
 demo: $(VENV)/.has-ricci
 	$(BIN)/python examples/demo.py
@@ -28,6 +28,9 @@ test-sycl: $(VENV)/.has-dev $(ONEAPI)/bin/icpx
 
 conformance: $(VENV)/.has-dev
 	$(BIN)/python -m tests.conformance $(CONFORMANCE_ARGS)
+
+differential: $(VENV)/.has-dev
+	$(BIN)/python -m tests.differential $(DIFFERENTIAL_ARGS)
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

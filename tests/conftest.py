@@ -17,15 +17,12 @@ from tests.support.effort import EFFORT
 from tests.support.platforms import PLATFORMS, SUITE, is_chosen
 from tests.support.toolchains import (
     COMPILED_TARGETS,
-    HIP_STAND_IN,
-    HLSL_ON_VULKAN,
-    METAL_STAND_IN,
     STAND_IN,
+    STAND_IN_BACK_ENDS,
     require_target,
 )
 
-_STAND_INS = (STAND_IN, HIP_STAND_IN, METAL_STAND_IN, HLSL_ON_VULKAN)
-targets.BACK_ENDS |= {name: f"tests.support.{name}" for name in _STAND_INS}
+targets.BACK_ENDS |= STAND_IN_BACK_ENDS
 
 _NAMED_TARGETS = os.environ.get("RICCI_TEST_TARGETS", "").split()
 _SEED = os.environ.get("RICCI_TEST_SEED")

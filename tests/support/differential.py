@@ -1,9 +1,11 @@
 """Runs a random program on a target and on the interpreter, with random sizes, layouts and parameters."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
 from itertools import pairwise
+from math import prod
 from random import Random
 from typing import Any
 from unittest import mock
@@ -24,7 +26,8 @@ from tests.support.toolchains import STAND_IN_ON_HOST, has_float64
 Array = NDArray[Any]
 _LAYOUTS = ("dense",) * 5 + ("transposed", "stepped", "reversed", "offset", "broadcast")
 # Random parameters can unroll a kernel until it takes minutes to compile, or start millions of idle threads.
-_LONGEST_SOURCE, _MOST_EMULATED_THREADS = 80_000, 1_000_000
+_LONGEST_SOURCE, _MOST_EMULATED_THREADS = 80_000, 150_000
+_MOST_DIFFERENTIATED_POINTS = 20_000
 
 
 class _TooCostly(Exception):
@@ -64,7 +67,7 @@ def _laid_out(values: Array, layout: str) -> Array:
     return np.concatenate([values.ravel()[:1], values.ravel()])[1:].reshape(values.shape)
 
 
-def declarations(program: Program, inputs: list[Tensor], variable: set[str], rng: Random) -> list[str]:
+def declarations(program: Program, inputs: list[Tensor], variable: Set[str], rng: Random) -> list[str]:
     hints = {
         axis: rng.choice(["", f":{max(1, program.sizes[axis])}", ":8", ":4096"]) for axis in sorted(variable)
     }
@@ -103,67 +106,152 @@ def _affordable(target: str) -> Iterator[None]:
         yield
 
 
-def check_random_program(seed: int, kind: str, target: str) -> bool:
-    """Whether any results were compared: both may refuse a program, such as a max over nothing."""
-    try:
-        return _check(seed, kind, target, may_mix=True)
-    except _TooCostly:
-        return _check(seed, kind, target, may_mix=False)
+@dataclass(frozen=True)
+class Trial:
+    seed: int
+    program: Program
+    calls: tuple[dict[str, int], ...]  # the sizes of each
+    variable: frozenset[str] | None  # the axes that are declared variable, if the inputs are declared
+    layouts: dict[str, str]
+    is_mixed: bool  # whether the schedules' parameters are random
+    has_gradient: bool
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        return [t for t in self.program.inputs if re.search(rf"\b{t.name}\b", self.program.text)]
+
+    @property
+    def declared(self) -> list[str] | None:
+        if self.variable is None:
+            return None
+        return declarations(
+            replace(self.program, sizes=self.calls[0]), self.inputs, self.variable, Random(self.seed)
+        )
+
+    def __str__(self) -> str:
+        types = {t.name: (t.dtype, self.layouts[t.name]) for t in self.inputs}
+        facts = {
+            "outputs": self.program.outputs,
+            "sizes": self.calls,
+            "declared": self.declared,
+            "inputs": types,
+        }
+        facts |= {"random parameters": self.is_mixed, "gradient": self.has_gradient}
+        return "\n".join([self.program.text, *(f"{name}: {value}" for name, value in facts.items())])
 
 
-def _check(seed: int, kind: str, target: str, may_mix: bool) -> bool:
+def random_trial(seed: int, kind: str) -> Trial:
     rng = Random(f"{kind} {seed}")
     program = random_program(rng, kind)
-    inputs = [t for t in program.inputs if re.search(rf"\b{t.name}\b", program.text)]
     variable = {axis for axis in program.sizes if rng.random() < 0.5} if rng.random() < 0.4 else set()
     if not variable.isdisjoint(program.twins):
         variable.update(program.twins)
-    declared = declarations(program, inputs, variable, rng) if rng.random() < 0.6 else None
-    layouts = {t.name: rng.choice(_LAYOUTS[:-1] if t.written else _LAYOUTS) for t in inputs}
+    layouts = {t.name: rng.choice(_LAYOUTS[:-1] if t.written else _LAYOUTS) for t in program.inputs}
     calls = [program.sizes]
     for _ in range(2 * bool(variable)):
         changes = {
-            axis: rng.choice([0, 1, program.sizes[axis] // 2, program.sizes[axis] + 3])
-            for axis in sorted(variable)
+            a: rng.choice([0, 1, program.sizes[a] // 2, program.sizes[a] + 3]) for a in sorted(variable)
         }
         sizes = program.sizes | changes
         calls.append(sizes | {later: sizes[first] for first, later in pairwise(program.twins)})
+    declared = frozenset(variable) if rng.random() < 0.6 else None
+    is_mixed, is_small = rng.random() < 0.6, prod(program.sizes.values()) <= _MOST_DIFFERENTIATED_POINTS
+    has_gradient = rng.random() < 0.3 and is_small and not (program.non_finite or program.faulty)
+    return Trial(seed, program, tuple(calls), declared, layouts, is_mixed, has_gradient)
+
+
+def check_random_program(seed: int, kind: str, target: str) -> bool:
+    trial = random_trial(seed, kind)
     try:
-        tested, reference = (
-            ricci.op(program.text, declared, outputs=program.outputs, target=name)
+        return check_trial(trial, target)
+    except Exception as error:
+        error.add_note(str(trial))
+        raise
+
+
+def check_trial(trial: Trial, target: str) -> bool:
+    """Whether any results were compared: both may refuse a program, such as a max over nothing."""
+    try:
+        return _check(trial, target)
+    except _TooCostly:
+        return _check(replace(trial, is_mixed=False), target)
+
+
+def _check(trial: Trial, target: str) -> bool:
+    program, rng, compared = trial.program, Random(trial.seed), False
+    try:
+        ops = [
+            ricci.op(program.text, trial.declared, outputs=program.outputs, target=name)
             for name in (target, "reference")
-        )
-    except ricci.Error as error:
-        if 0 not in program.sizes.values():
-            error.add_note(program.text)
+        ]
+    except ricci.Error:
+        if 0 not in trial.calls[0].values():
             raise
         return False
-    compared, is_mixed = False, rng.random() < 0.6 and may_mix
     with (
-        _affordable(target) if is_mixed else nullcontext(),
-        choosing(random_mix(rng)) if is_mixed else nullcontext(),
+        _affordable(target) if trial.is_mixed else nullcontext(),
+        choosing(random_mix(rng)) if trial.is_mixed else nullcontext(),
         true_alignment() if target == STAND_IN_ON_HOST else nullcontext(),
     ):
-        for sizes in calls:
-            values = np.random.default_rng(seed)
-            arrays = {t.name: input_values(t, sizes, program.non_finite, values) for t in inputs}
-            if program.faulty and (risky := [t for t in inputs if t.zero_faults and arrays[t.name].size]):
+        for sizes in trial.calls:
+            values = np.random.default_rng(trial.seed)
+            arrays = {t.name: input_values(t, sizes, program.non_finite, values) for t in trial.inputs}
+            if program.faulty and (
+                risky := [t for t in trial.inputs if t.zero_faults and arrays[t.name].size]
+            ):
                 spoiled = arrays[rng.choice(risky).name]
                 spoiled.flat[rng.choice([0, -1, rng.randrange(spoiled.size)])] = 0
-            given, copies = ({n: _laid_out(a, layouts[n]) for n, a in arrays.items()} for _ in range(2))
-            try:
-                expected, got = outcome(reference, copies), outcome(tested, given)
-                if is_mixed and isinstance(got, LimitError) and "shared memory" in str(got):
-                    continue
-                if isinstance(got, LimitError) and not has_float64(target):
-                    assert re.search("needs float64|needs 64-bit atomics", str(got))
-                    continue
-                compared |= compare(program, [*program.outputs, *given], got, expected, 0 in sizes.values())
-            except Exception as error:
-                types = {t.name: (t.dtype, layouts[t.name]) for t in inputs}
-                error.add_note(f"{program.text}\n{program.outputs=}\n{sizes=}\n{declared=}\n{types=}")
-                raise
+            got, expected = _outcomes(trial, ops, arrays)
+            if _is_refusal(got, trial, target):
+                continue
+            if compare(program, [*program.outputs, *arrays], got, expected, 0 in sizes.values()):
+                compared = True
+                if trial.has_gradient and sizes is trial.calls[0]:
+                    _compare_gradients(trial, target, ops, arrays, expected[: len(program.outputs)])
     return compared
+
+
+def _outcomes(trial: Trial, ops: list[Any], arrays: dict[str, Array]) -> list[list[Array] | ricci.Error]:
+    return [
+        outcome(op, {n: _laid_out(a, trial.layouts.get(n, "dense")) for n, a in arrays.items()}) for op in ops
+    ]
+
+
+def _is_refusal(got: Any, trial: Trial, target: str) -> bool:
+    """Whether the device lacks what the kernels need."""
+    if not isinstance(got, LimitError):
+        return False
+    lacks_width = not has_float64(target) and re.search("needs float64|needs 64-bit atomics", str(got))
+    return bool(
+        lacks_width or "Divide the op" in str(got) or (trial.is_mixed and "shared memory" in str(got))
+    )
+
+
+def _compare_gradients(
+    trial: Trial, target: str, ops: list[Any], arrays: dict[str, Array], results: list[Array]
+) -> None:
+    """The interpreter's are checked against differences elsewhere. Narrow ones may be rounded on the way."""
+    wrt = [t.name for t in trial.inputs if t.kind == "float" and "float8" not in t.dtype]
+    if not wrt or not all(np.isfinite(result.astype(np.float64)).all() for result in results):
+        return
+    backward, rng = [op.grad(wrt) for op in ops], np.random.default_rng(trial.seed)
+    names = list(backward[0]._script.parameters)[len(arrays) :]
+    weights = {
+        n: np.array(rng.integers(0, 3, result.shape)).astype(result.dtype)
+        for n, result in zip(names, results)
+    }
+    got, expected = _outcomes(trial, backward, arrays | weights)
+    if _is_refusal(got, trial, target):
+        return
+    for found in (expected, got):
+        if isinstance(found, ricci.Error):
+            raise found
+    is_narrow = "float16" in trial.program.text or any("float16" in t.dtype for t in trial.inputs)
+    for name, actual, wanted in zip(wrt, got, expected):
+        assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), name
+        actual, wanted = actual.astype(np.float64), wanted.astype(np.float64)
+        allowed = (2e-2 if is_narrow else 2e-4) * np.abs(wanted[np.isfinite(wanted)]).max(initial=1)
+        np.testing.assert_allclose(actual, wanted, rtol=0, atol=allowed, err_msg=f"the gradient of {name}")
 
 
 def compare(program: Program, names: list[str], got: Any, expected: Any, has_empty_axis: bool) -> bool:

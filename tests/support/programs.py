@@ -13,7 +13,7 @@ from random import Random
 FLOATS = ("float32", "float32", "float32", "float64", "float16", "bfloat16")
 INTEGERS = ("int32", "int32", "int64", "int16", "int8", "uint8")
 FLOAT8 = ("float8_e4m3fn", "float8_e5m2")
-KINDS = ("rows", "long rows", "contraction", "convolution", "writes")
+KINDS = ("rows", "long rows", "contraction", "convolution", "writes", "sequences")
 
 _TINY, _SMALL = (0, 1, 1, 2, 2, 3, 3, 4, 5, 7), (2, 3, 4, 5, 7, 8, 9, 12, 16, 17, 24, 32, 33)
 _SIDES = (8, 9, 12, 16, 17, 24, 31, 32, 40, 64, 67, 130)
@@ -73,6 +73,11 @@ def random_program(rng: Random, kind: str) -> Program:
 def _sizes(rng: Random, kind: str) -> dict[str, int]:
     pools = {
         "long rows": [_TINY, _TINY, _LONG],
+        "sequences": [
+            rng.choice([_TINY, _SMALL]),
+            rng.choice([_TINY, _SMALL]),
+            rng.choice([_SMALL, _SIDES, _LONG[:7]]),
+        ],
         "contraction": [_SIDES, _SIDES, rng.choice([_TINY, _SMALL, _SIDES, (300, 513)]), _TINY, _TINY],
         "convolution": [_SMALL, _SMALL, (1, 2, 3, 3), (1, 2, 3, 5), (1, 3, 4, 8), (2, 8, 9, 16)],
     }.get(kind) or [rng.choice([_TINY, _SMALL, _SMALL, _SIDES]) for _ in range(rng.randint(2, 4))]
@@ -238,12 +243,12 @@ class _Writer:
 
     # Statements.
 
+    def extent(self, axis: str) -> str:
+        carrier = next((t for t in self.program.inputs if axis in t.dims), None) or self.input([axis])
+        return f"{carrier.name}.size({carrier.dims.index(axis)})"
+
     def emit(self, text: str, axes: Axes) -> None:
-        extents = []
-        for axis in axes:
-            if axis not in self.bare:
-                carrier = next((t for t in self.program.inputs if axis in t.dims), None) or self.input([axis])
-                extents.append(f"{axis} in {carrier.name}.size({carrier.dims.index(axis)})")
+        extents = [f"{axis} in {self.extent(axis)}" for axis in axes if axis not in self.bare]
         self.program.statements.append(text + (f" where {', '.join(extents)}" if extents else ""))
         self.bare = set()
 
@@ -257,9 +262,11 @@ class _Writer:
         """With room for the sizes to change."""
         return prod(self.program.sizes[axis] + 3 for axis in axes)
 
-    def reduction(self, kept: Axes, reduced: Axes, term: Term) -> Tensor:
-        count, everything = self.count(reduced), [*kept, *reduced]
+    def reduction(self, kept: Axes, reduced: Axes, term: Term, scan: Axes = (), span: str = "") -> Tensor:
+        count, everything = self.count([*reduced, *scan]), [*kept, *reduced]
         monoid = self.rng.choice(["+"] * 6 + ["max", "min", "argmax", "argmin"] * 2 + ["*", "&", "|"])
+        monoid = f"arg{monoid}" if span and monoid in ("max", "min") else monoid  # for the sake of empty rows
+        clause = span + "".join(f" scan {axis}" for axis in scan)
         term = self.number(term, _EXACT // count)
         if monoid == "*":
             term = Term(f"(-1 if {term.text} > 0 else 1)", "int", 1)
@@ -271,7 +278,7 @@ class _Writer:
             term, guard = self.joined(f"{{}}{guard[:-1]}, {{}})", term, Term("1", "int", 1)), ""
         kind, bound = ("int", count) if "arg" in monoid else (term.kind, term.bound)
         bound *= count if monoid == "+" else 1
-        return self.define(kept, f"{monoid}=!", Term(term.text + guard, kind, bound), reduced)
+        return self.define(kept, f"{monoid}=!", Term(term.text + guard + clause, kind, bound), reduced)
 
     def follow(self, source: Tensor, axes: Axes) -> Tensor:
         """A map or a reduction that reads `source`."""
@@ -397,6 +404,51 @@ class _Writer:
             self.write(target)
         self.program.outputs.append(target.name)
         self.continued(target, self.axes, 2)
+
+    def sequences(self) -> None:
+        axes, last = self.all(self.axes), None
+        for _ in range(self.rng.choice([1, 1, 2])):
+            term = self.expression(axes, 1) if last is None else self.use(last, axes, 0.1)
+            term = self.joined("({} + {})", term, self.read(self.input(self.all(axes))))
+            along = "C" if self.chance(0.7) else self.rng.choice(axes)
+            kept = self.all([along, *self.some([axis for axis in axes if axis != along])])
+            form = self.rng.choice([self.scan, self.recurrence, self.recurrence, self.ragged, self.ranking])
+            last = form(term, along, kept, [axis for axis in axes if axis not in kept])
+        self.continued(last, axes, 2)
+
+    def scan(self, term: Term, along: str, kept: Axes, others: Axes) -> Tensor:
+        return self.reduction(kept, others, term, scan=[along])
+
+    def recurrence(self, term: Term, along: str, kept: Axes, others: Axes) -> Tensor:
+        """Either the state grows by at most one term a step, or it is kept small."""
+        term, lag = (
+            self.number(term, 20),
+            self.rng.choice(["1", "1", "1", "2", "5", *(f"1 - {a}" for a in others)]),
+        )
+        indices = [f"{axis} - {lag}" if axis == along else axis for axis in kept]
+        if len(kept) > 1 and self.chance(0.4):
+            place = self.rng.choice([d for d, axis in enumerate(kept) if axis != along])
+            indices[place] = self.rng.choice([f"{kept[place]} + 1", "0", *(f"{axis} + 0" for axis in others)])
+        earlier = f"t{len(self.results)}[{', '.join(indices)}].outside(1)"
+        forms = ["{} + {}", "max({}, {})", f"{{}}.when({self.condition(kept)}, 0) + {{}}", "({} + {}) % 7"]
+        if not self.program.non_finite:
+            forms += [f"{{}} * sign({self.number(self.leaf(kept)).text}.cast(`int32`)) - {{}}"] * 3
+        bound = 255 + (term.bound + 1) * self.count([along])
+        step = Term(self.rng.choice(forms).format(earlier, term.text), term.kind, bound)
+        return self.define(kept, self.rng.choice(["max=!", "min=!"]) if others else "=", step, others)
+
+    def ragged(self, term: Term, along: str, kept: Axes, others: Axes) -> Tensor:
+        rows = [axis for axis in kept if axis != along]
+        first, second = (self.pointer(along, self.some(rows), strays=False) for _ in range(2))
+        span = f" where {along} in range(min({first}, {second}), max({first}, {second}))"
+        return self.reduction(rows, [along, *others], term, span=span)
+
+    def ranking(self, term: Term, along: str, kept: Axes, others: Axes) -> Tensor:
+        rows, name = [axis for axis in kept if axis != along], f"top{len(self.results)}"
+        ranks = " * ".join(map(self.extent, [along, *others]))
+        top = f"{name}[{', '.join([*rows, 'R'])}]"
+        self.emit(f"{top} argtop=! {term.text} where R in min({self.rng.choice([1, 2, 7])}, {ranks})", [])
+        return self.define(rows, "+=!", Term(f"{top} * (R + 1)", "int", 28 * self.count([along, *others])))
 
     def finished(self) -> Program:
         program = self.program

@@ -18,6 +18,9 @@ STAND_IN_ARCHITECTURES = tuple(f"{STAND_IN}:{name}" for name in ("sm_80", "sm_89
 COMPILED_TARGETS = ("cpu", "opencl", STAND_IN, "cuda")
 HIP_STAND_IN, METAL_STAND_IN, HLSL_ON_VULKAN = "hip_stand_in", "metal_stand_in", "hlsl_on_vulkan"
 HIP_STAND_INS = (f"{HIP_STAND_IN}:gfx942", f"{HIP_STAND_IN}:gfx1100")  # waves of 64, and of 32
+STAND_IN_BACK_ENDS = {
+    name: f"tests.support.{name}" for name in (STAND_IN, HIP_STAND_IN, METAL_STAND_IN, HLSL_ON_VULKAN)
+}
 RUNS_SYCL = os.environ.get("RICCI_TEST_SYCL") == "1"
 
 
