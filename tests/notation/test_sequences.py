@@ -82,6 +82,11 @@ def test_a_recurrence_has_the_type_of_its_operands(step, dtype):
     )
 
 
+def test_a_read_may_be_clamped_to_earlier_steps():
+    op = ricci.op("h[T] = h[min(p[T], T - 1)].outside(0) + scan")
+    assert op(np.array([0, 5, 0, 9]), 1).tolist() == [1, 2, 2, 3]
+
+
 def test_the_type_of_a_recurrence_may_be_stated(target):
     text = "f[T]: int64 = f[T - 1] + f[T - 2] if T > 1 else T where T in 91"
     assert ricci.op(text, target=target)()[90] == 2880067194370816120
@@ -213,6 +218,7 @@ def test_the_number_of_ranks_and_of_terms_may_change():
         ("h[T] = h[T - 1, 0] + x[T]", "has rank 1"),
         ("h[T] = x[T] + h.size(0)", "nothing defines the tensor `h`"),
         ("h[T] = h[T - 1].outside(0.0)", "nothing gives `T` an extent"),
+        ("y[T] +=! x[T] scan t", "a scan runs along one axis"),
         ("y[T] = x[T] scan T", "a scan needs a reduction"),
         ("y[] +=! x[T] scan T", "`T` is not on the left"),
         ("y[T] +=! x[T] scan Q", "`Q` is not on the left"),

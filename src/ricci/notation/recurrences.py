@@ -82,6 +82,10 @@ def _exactly(fact: Expr) -> Expr:
 
 def _is_below(place: Expr, axis: Expr) -> Expr:
     """`a // c < b` is `a < c * b`, which the prover can decide."""
+    if (
+        inner := place.args[0] if place.op is Prim.CAST else place
+    ).op is Prim.MIN and not inner.dtype.is_float:
+        return ops.any_of(_is_below(ops.cast(option, INDEX), axis) for option in inner.args)
     for term, factor in index.parts(place)[0].items():
         if factor == 1 and term.op is Prim.FLOORDIV and term.args[1].is_const and term.args[1].attr > 0:
             return (place < axis) | (term.args[0] < (axis - place + term) * term.args[1])

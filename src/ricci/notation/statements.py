@@ -7,44 +7,33 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from ricci.errors import ArgumentError, LimitError
-from ricci.ir import monoids, ops
-from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT8, INT64, TFLOAT32, DType, promote, smallest_int
+from ricci.ir import ops
+from ricci.ir.dtypes import DType
 from ricci.ir.expr import Expr, substitute
-from ricci.ir.faults import without_checks
 from ricci.ir.prims import Prim
-from ricci.ir.ranking import MOST_RANKS, ranked
 from ricci.ir.tensor import (
     Map,
     Program,
-    Ragged,
     Recur,
     Reduce,
     Requirement,
-    Scan,
     Statement,
     Tensor,
     Write,
-    place_among,
-    position,
     tensor_over,
-    volume,
 )
 from ricci.notation.axes import bind_axes
 from ricci.notation.declarations import dtype_named
 from ricci.notation.expressions import Scope, Translator
 from ricci.notation.ranges import Ranges
 from ricci.notation.recurrences import Recurrence
+from ricci.notation.reductions import PLAIN, Reduction
 from ricci.notation.spans import bind_span, with_room
-from ricci.notation.syntax import REDUCTIONS, WRITES, Assignment, in_text_order, is_axis_name, subscripts
+from ricci.notation.syntax import WRITES, Assignment, is_axis_name, subscripts
 from ricci.notation.values import Value
 
 if TYPE_CHECKING:
     from ricci.notation.script import Script
-_PLAIN = {
-    m.name: m for m in (monoids.SUM, monoids.PRODUCT, monoids.MAX, monoids.MIN, monoids.ALL, monoids.ANY)
-}
-_SELECTING = {m.name: m for m in (monoids.ARGMAX, monoids.ARGMIN)}
 
 
 def elaborate(
@@ -82,6 +71,7 @@ class _Statement:
             self.annotation = dtype_named(self.source, span, self.source.quote(span))
             if self.annotation.is_float and self.annotation.bits == 8:
                 raise self.source.error(span, f"{self.annotation} is for inputs only", "Use a wider type.")
+        self.reduction = Reduction(script, assignment, translator, self.annotation, self.span)
 
     def _refuse_mixed_forms(self) -> None:
         own, writes = self.assignment, self.script.writes(self.assignment)
@@ -110,11 +100,9 @@ class _Statement:
         reduced = tuple(self.translator.axes[use.id] for use in others)
         if self.assignment.own_reads:
             return self._recur(axes, reduced)
-        if self.assignment.operator == "argtop=":
-            return self._top(axes, reduced)
         if self.assignment.operator == "=":
             return [self._map(axes, self.translator.value(self.assignment.right))]
-        reductions, value = self._reduce(axes, reduced)
+        reductions, value = self.reduction.over(axes, reduced)
         last = reductions[-1]
         if value.expr is last.results[0].read(axes) and self._stored_type(value.dtype) is value.expr.dtype:
             return [*reductions[:-1], replace(last, results=(replace(last.results[0], name=self.name),))]
@@ -126,7 +114,7 @@ class _Statement:
         def step() -> tuple[Sequence[Statement], Value]:
             if self.assignment.operator == "=":
                 return [], self.translator.value(self.assignment.right)
-            return self._reduce(axes, reduced)
+            return self.reduction.over(axes, reduced)
 
         recurrence = Recurrence(self.assignment, self.translator, axes)
         dtype = self.annotation or recurrence.type_of(lambda: step()[1])
@@ -137,29 +125,6 @@ class _Statement:
         last = Map((state,), axes, (value.as_type(dtype),))
         made = Recur.of([*(r for r in reductions if isinstance(r, Reduce)), last], recurrence.along)
         return [made] if is_final else [made, self._map(axes, Value(state.read(axes), dtype))]
-
-    def _top(self, axes: tuple[Expr, ...], reduced: tuple[Expr, ...]) -> list[Statement]:
-        translator, right = self.translator, self.assignment.right
-        used = {translator.axes.get(node.id) for node in ast.walk(right) if isinstance(node, ast.Name)}
-        if len(unused := [axis for axis in axes if axis not in used]) != 1:
-            problem = "`argtop` needs exactly one axis that stands only on the left, to count the ranks"
-            raise self.source.error(
-                self.assignment.left, problem, "Write `i[T, J] argtop=! x[T, E] where J in 8`."
-            )
-        (rank,), count, terms = unused, ops.extent(unused[0]), volume(reduced)
-        asks = f"`{self.name}` asks for the ", count, " largest"
-        for holds, error, rest, cure in (
-            (count <= MOST_RANKS, LimitError, (f"; the limit is {MOST_RANKS}",), ""),
-            (count <= terms, ArgumentError, (" of ", terms, " terms"), f"Give `{rank}` a smaller extent."),
-        ):
-            translator.ranges.require(
-                holds, self.source.fault(error, self.assignment.left, *asks, *rest, cure=cure)
-            )
-        with translator.guarded(right) as (node, guard):
-            term = translator.value(node)
-        (value,) = monoids.MAX.masked((term.as_type(INT8 if term.dtype is BOOL else term.dtype),), guard)
-        statements, place = ranked(self.name, axes, rank, reduced, value)
-        return [*statements, self._map(axes, Value(place, INT64))]
 
     def _left_axes(self) -> tuple[Expr, ...]:
         axes: list[Expr] = []
@@ -183,97 +148,6 @@ class _Statement:
         dtype = self._stored_type(value.dtype)
         return Map((tensor_over(self.name, dtype, axes),), axes, (ops.cast(value.expr, dtype),))
 
-    def _term(self, node: ast.expr, kind: str) -> Value:
-        """An integer sum with a stated type multiplies in that type too, as multiply-accumulate does."""
-        widens = kind == "sum" and self.annotation is not None and self.annotation.is_integer
-        if self.annotation and widens and isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mult):
-            factors = [self._term(node.left, kind), self._term(node.right, kind)]
-            if not any(factor.dtype.is_float for factor in factors):
-                dtype = promote(self.annotation, promote(factors[0].dtype, factors[1].dtype))
-                return Value(factors[0].as_type(dtype) * factors[1].as_type(dtype), dtype)
-        return self.translator.value(node)
-
-    def _reduce(self, axes: tuple[Expr, ...], reduced: tuple[Expr, ...]) -> tuple[list[Statement], Value]:
-        """The statements that make a monoid's states, and the result in terms of those."""
-        kind, span = REDUCTIONS[self.assignment.operator], self.span and self.span.mapped(without_checks())
-        with self.translator.guarded(self.assignment.right) as (node, guard):
-            term = self._term(node, kind)
-        if kind in ("max", "min", *_SELECTING):
-            even = [axis for axis in reduced if not span or axis is not span.axis]
-            problem = f"`{self.name}` is the {kind} of nothing: {', '.join(map(str, even))} has no points"
-            fault = self.source.fault(ArgumentError, node, problem, cure="It needs at least one term.")
-            self.translator.ranges.require(volume(even) > 0, fault)
-        dtype, working = self._reduction_types(kind, term.dtype)
-        value, along = term.as_type(working), self._scanned(axes)
-        counted = reduced if along is None else self._in_order_of_use((*reduced, along))
-        monoid: monoids.Monoid
-        if kind in _PLAIN:
-            monoid, terms = _PLAIN[kind], [value]
-        elif kind in _SELECTING:
-            place = ops.cast(place_among(counted, span), smallest_int(0, volume(counted).high))
-            monoid, terms = _SELECTING[kind], [value, place]
-        else:
-            monoid, terms = monoids.EXP_SUM, [value, ops.const(1, value.dtype)]
-        terms[0] = monoid.masked(tuple(terms), guard)[0]
-        statements = self._combining(axes, tuple(terms), reduced, monoid, self._precision(term.dtype))
-        result = statements[-1].results[-1].read(axes)
-        if monoid is monoids.EXP_SUM:
-            peak = statements[-1].results[0].read(axes)
-            result = ops.where(ops.is_inf(peak), peak, peak + ops.apply(Prim.LOG, result))
-        elif span and kind in _SELECTING:
-            result = ops.cast(result, INDEX) + position(counted) - place_among(counted, span)
-        return statements, Value(result, dtype)
-
-    def _combining(
-        self,
-        axes: tuple[Expr, ...],
-        terms: tuple[Expr, ...],
-        reduced: tuple[Expr, ...],
-        monoid: monoids.Monoid,
-        precision: DType | None,
-    ) -> list[Statement]:
-        def state(role: str) -> tuple[Tensor, ...]:
-            return tuple(tensor_over(f"{self.name}.{role}{i}", t.dtype, axes) for i, t in enumerate(terms))
-
-        if self.span:
-            return [Ragged(state(""), axes, terms, reduced, monoid, self.span)]
-        if (along := self._scanned(axes)) is None:
-            return [Reduce(state(""), axes, terms, reduced, monoid, precision)]
-        if not reduced:
-            return [Scan(state(""), axes, terms, along, monoid)]
-        first = Reduce(state("term"), axes, terms, reduced, monoid, precision)
-        return [first, Scan(state(""), axes, tuple(part.read(axes) for part in first.results), along, monoid)]
-
-    def _scanned(self, axes: tuple[Expr, ...]) -> Expr | None:
-        if not (name := self.assignment.scan):
-            return None
-        if self.translator.axes.get(name.id) not in axes:
-            cure = f"A scan has a result for each `{name.id}`: put it there."
-            raise self.source.error(name, f"the axis `{name.id}` is not on the left", cure)
-        return self.translator.axes[name.id]
-
-    def _in_order_of_use(self, axes: tuple[Expr, ...]) -> tuple[Expr, ...]:
-        names = [node.id for node in in_text_order(self.assignment.right) if isinstance(node, ast.Name)]
-        return tuple(sorted(axes, key=lambda axis: [*names, str(axis)].index(str(axis))))
-
-    def _precision(self, term: DType) -> DType | None:
-        return term if term.is_narrow else TFLOAT32 if term is FLOAT32 and self.script.tf32 else None
-
-    def _reduction_types(self, kind: str, operand: DType) -> tuple[DType, DType]:
-        """The type of the result unless one is stated, and the type to accumulate in."""
-        if kind in ("all", "any"):
-            return operand, BOOL
-        if operand is BOOL and kind not in ("max", "min"):
-            operand = INT8
-        if kind in _SELECTING:
-            return INT64, operand
-        if kind == "logsumexp" and not operand.is_float:
-            operand = FLOAT32
-        stated = self.annotation
-        if stated and stated is not BOOL and (stated is FLOAT64 or not operand.is_float):
-            return operand, stated
-        return operand, operand
-
     def _write(self) -> Write:
         translator, left = self.translator, self.assignment.left
         target = translator.tensor(left)
@@ -288,7 +162,7 @@ class _Statement:
         with translator.guarded(self.assignment.right) as (node, guard):
             indices = translator.checked_indices(left)
             value = translator.value(node)
-        monoid = _PLAIN.get(WRITES[self.assignment.operator] or "")
+        monoid = PLAIN.get(WRITES[self.assignment.operator] or "")
         expr = value.as_type(target.dtype) if monoid else ops.cast(value.expr, target.dtype)
         result = Tensor(self.name, target.dtype, target.shape, replaces=target)
         return Write(

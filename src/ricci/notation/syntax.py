@@ -25,7 +25,7 @@ _NAME = r"[A-Za-z_]\w*"
 _TARGET = re.compile(rf"\s*({_NAME})\s*\[")
 _ASSIGNMENT = re.compile(rf"\s*(?::\s*({_NAME})\b\s*)?((?:{_NAME}|[-+*/<>&|^%])?=(?!=))(!|\.(?!\d))?")
 _EXTENT = re.compile(rf"\s*({_NAME})\s+in\b(?:\s*({_NAME})\s*:)?")
-_CLAUSE = r"\bwhere\b(?! *[(\[.])|\bscan\b(?=\s+[A-Z])"
+_CLAUSE = r"\bwhere\b(?! *[(\[.])|\bscan\b(?=\s+(?!(?:if|else|where|in|scan)\b)[A-Za-z])"
 _KEYWORDS = set(keyword.kwlist) - {"if", "else", "and", "or", "not", "in", "True", "False"}
 _CLOSERS = {"(": ")", "[": "]"}
 
@@ -196,7 +196,7 @@ class _Parser:
 
     def _scanned(self, spans: list[Span]) -> ast.Name | None:
         for number, span in enumerate(map(self._trimmed, spans)):
-            if number or not re.fullmatch(_NAME, self.code[span.start : span.stop]):
+            if number or not re.fullmatch(r"[A-Z]\w*", self.code[span.start : span.stop]):
                 raise self.source.error(span, "a scan runs along one axis", "Write `... scan T`.")
         return self._name(self._trimmed(spans[0])) if spans else None
 
