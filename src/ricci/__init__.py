@@ -8,6 +8,7 @@ array([3., 3.], dtype=float32)
 import importlib
 from typing import TYPE_CHECKING
 
+from ricci import forks as _forks  # at once, to see a fork that comes before the first op
 from ricci.errors import Error
 
 __all__ = ["Error", "Op", "asarray", "einsum", "explain", "load", "op", "ops", "package", "profile"]
@@ -42,7 +43,8 @@ else:
     def __getattr__(name: str) -> object:
         if name not in __all__:
             raise AttributeError(f"module 'ricci' has no attribute {name!r}")
-        module = importlib.import_module(f"ricci.{_HOMES.get(name, name)}")
+        with _forks.held_off():
+            module = importlib.import_module(f"ricci.{_HOMES.get(name, name)}")
         globals()[name] = getattr(module, name) if name in _HOMES else module
         return globals()[name]
 

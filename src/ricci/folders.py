@@ -2,10 +2,9 @@
 
 import os
 import sys
-import tempfile
 from pathlib import Path
 
-PARTIAL_SUFFIX = ".ricci-partial"
+from ricci import leftovers
 
 
 def _folder(variable: str, windows: str, macos: str, xdg_variable: str, xdg_default: str) -> Path:
@@ -29,12 +28,23 @@ def home() -> Path:
     return _folder("RICCI_HOME", "Data", "Application Support", "XDG_DATA_HOME", ".local/share")
 
 
-def write_atomically(path: Path, content: bytes) -> None:
-    """A reader sees the old file or the new one, never a part."""
-    descriptor, partial = tempfile.mkstemp(dir=path.parent, suffix=PARTIAL_SUFFIX)
+def make_private(folder: Path) -> None:
+    """Makes it and its missing parents, for this user alone. One that exists stays as it is."""
+    if folder.parent != folder and not folder.parent.exists():
+        make_private(folder.parent)
+    folder.mkdir(0o700, exist_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, is_disposable: bool = False) -> None:
+    """A reader sees the old file or the new one, never a part. The user's data also outlasts a power cut."""
+    leftovers.sweep_once(path.parent)
+    partial = path.parent / leftovers.new_name()
     try:
-        with os.fdopen(descriptor, "wb") as file:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
             file.write(content)
+            if not is_disposable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(partial, path)
     finally:
-        Path(partial).unlink(missing_ok=True)
+        partial.unlink(missing_ok=True)

@@ -3,7 +3,6 @@
 import hashlib
 import os
 import sys
-import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from pathlib import Path
 from types import MappingProxyType
 
 from ricci import cache as disk
+from ricci import leftovers
 from ricci.aot import architectures
 from ricci.aot.kernel_files import KernelFile
 from ricci.aot.routine import Routine
@@ -42,13 +42,13 @@ def build(name: str, routines: Sequence[Routine], programs: Programs = MappingPr
         )
     sources = Sources(name, routines, programs)
     try:
-        with tempfile.TemporaryDirectory(prefix="ricci-") as folder:
-            builders = [_Builder(Path(folder), sources, library) for library in sources.libraries]
+        with leftovers.scratch_folder() as folder:
+            builders = [_Builder(folder, sources, library) for library in sources.libraries]
             for path, content in sources.files.items():
                 _write(Path(folder, path), content)
             return [builder.build() for builder in builders]
     except OSError as error:
-        raise StorageError(f"cannot build in `{tempfile.gettempdir()}`: {error.strerror}") from None
+        raise StorageError(f"cannot build in the temporary folder, which TMPDIR chooses: {error}") from None
 
 
 def _write(path: Path, content: bytes) -> str:

@@ -2,21 +2,23 @@
 
 import json
 import os
-import secrets
 import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
+from ricci import leftovers
 from ricci.aot.archive import MANIFEST, Member, checksum
 from ricci.errors import StorageError
-from ricci.folders import PARTIAL_SUFFIX
+
+_OF_MANIFEST = ".manifest"
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file to write instead. A reader sees the old file or the new one, even after a crash."""
+    leftovers.sweep(path.parent)
     with _standing_in(path) as partial, _created(partial, is_program=False) as file:
         with suppress(FileNotFoundError):
             shutil.copymode(path, partial)  # private weights stay private
@@ -32,7 +34,9 @@ def check_file(path: Path) -> None:
 
 def write_folder(folder: Path, members: Mapping[str, Member]) -> list[str]:
     """Returns those that differed. None takes its place until all are written, and only Ricci's own go."""
-    earlier = _earlier_files(folder)
+    # The manifest takes its place last, so one that a killed process left lists the files that it replaced.
+    manifests = folder / MANIFEST, *leftovers.among(folder, _OF_MANIFEST)
+    earlier = {name for manifest in manifests for name in _earlier_files(folder, manifest)}
     changed = {name: member for name, member in members.items() if not _holds(folder / name, member)}
     for name, member in changed.items():
         path = folder / name
@@ -46,6 +50,8 @@ def write_folder(folder: Path, members: Mapping[str, Member]) -> list[str]:
             # Each is closed at once, since a model may have more kernels than a process may open files.
             with _created(partials.enter_context(_standing_in(folder / name)), member.is_program) as file:
                 file.write(member.content)
+    for inner in {(folder / name).parent for name in (*members, *earlier)}:
+        leftovers.sweep(inner)
     for name in earlier - members.keys():
         with suppress(OSError):
             (folder / name).unlink()
@@ -57,12 +63,12 @@ def _holds(path: Path, member: Member) -> bool:
     return _content(path) == member.content and (not member.is_program or os.access(path, os.X_OK))
 
 
-def _earlier_files(folder: Path) -> set[str]:
-    """Those of the package that was last written there, which nobody has changed since."""
+def _earlier_files(folder: Path, path: Path) -> set[str]:
+    """Those that a manifest lists, and nobody has changed since."""
     with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-        manifest, root = json.loads((folder / MANIFEST).read_bytes()), folder.resolve()
+        manifest, root = json.loads(path.read_bytes()), folder.resolve()
         if manifest["producer"].startswith("ricci "):
-            return {MANIFEST} | {
+            return {path.name} | {
                 name
                 for name, listed in manifest["files"].items()
                 if (root / name).resolve().is_relative_to(root)
@@ -102,7 +108,7 @@ def _created(path: Path, is_program: bool) -> Iterator[IO[bytes]]:
 def _partial(path: Path) -> Path:
     if path.exists() and not path.is_file():
         raise StorageError(f"cannot write `{path}`: it is not a regular file")
-    return path.parent / f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}"
+    return path.parent / leftovers.new_name(_OF_MANIFEST * (path.name == MANIFEST))
 
 
 @contextmanager

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from ctypes import byref, c_char_p, c_int, c_int32, c_uint64, c_void_p
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ricci import errors
+from ricci import errors, forks
 from ricci.ir.dtypes import TENSOR_TYPES
 
 if TYPE_CHECKING:
@@ -127,8 +127,9 @@ class Instance:
         self.functions, self.target, self.stream = functions, target, 0  # the stream of the latest call
         self.waiting = threading.Lock()  # whoever waits takes the faults, so they must be its own
         self._lent = _lend_device(functions) if target == "vulkan" else None
+        borrows = threads is None and not forks.lost_openmp
         options = _Options(
-            target.encode(), None, weights, len(weights or b""), ordinal, threads or 0, threads is None
+            target.encode(), None, weights, len(weights or b""), ordinal, threads or 0, borrows
         )
         handle, failure = c_void_p(), Failure()
         if status := functions["create"](VERSION, byref(options), byref(handle), failure):

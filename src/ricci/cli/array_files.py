@@ -2,7 +2,6 @@
 
 import io
 import os
-import secrets
 import tokenize
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ricci import leftovers
 from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.ir.dtypes import BFLOAT16, TENSOR_TYPES, DType
 
@@ -65,7 +65,8 @@ def saved_type(array: NDArray[Any]) -> np.dtype[Any]:
 
 @contextmanager
 def _partial_file(path: Path) -> Iterator[Path]:
-    partial = path.parent / f".ricci-{secrets.token_hex(8)}.partial"
+    leftovers.sweep_once(path.parent)
+    partial = path.parent / leftovers.new_name()
     try:
         if path.exists() and not path.is_file():
             raise ArgumentError(f"cannot write `{path}`: it is not a regular file")

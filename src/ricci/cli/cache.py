@@ -1,6 +1,5 @@
 """`ricci cache`: shows and clears the compiled kernels, and carries tuning records between machines."""
 
-from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -15,11 +14,7 @@ app = typer.Typer(rich_markup_mode=None)
 
 
 def _sizes() -> dict[Path, int]:
-    sizes = {}
-    for path in cache.entries():
-        with suppress(FileNotFoundError):  # another process may remove an entry meanwhile
-            sizes[path] = path.lstat().st_size
-    return sizes
+    return {path: status.st_size for path, status in cache.entries().items()}
 
 
 def _report(label: str, sizes: dict[Path, int], as_json: bool) -> None:

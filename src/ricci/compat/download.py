@@ -3,7 +3,6 @@
 import http.client
 import os
 import shutil
-import tempfile
 import urllib.request
 import zipfile
 import zlib
@@ -12,9 +11,9 @@ from contextlib import contextmanager
 from pathlib import Path, PureWindowsPath
 from typing import TypeVar
 
+from ricci import leftovers
 from ricci.aot.paths import path_from
 from ricci.errors import ArgumentError, Error, MissingFileError, StorageError
-from ricci.folders import PARTIAL_SUFFIX
 
 _Path = TypeVar("_Path", bound="str | os.PathLike[str]")
 _SILENT_SECONDS = 60  # a server that sends nothing for this long has gone
@@ -36,7 +35,7 @@ def download(path: _Path, url: str | None = None, is_zip: bool = False) -> _Path
         raise ArgumentError(f"`url` must start with http:// or https://, and is {url!r:.80}")
     with _failing_as(f"cannot write `{destination}`"):
         destination.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", destination.parent) as scratch:
+        with leftovers.scratch_folder(destination.parent) as scratch:
             fetched = Path(scratch, "fetched")
             _fetch(url, fetched)
             if is_zip:

@@ -3,14 +3,13 @@
 import hashlib
 import os
 import re
-import tempfile
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ricci import cache
+from ricci import cache, leftovers
 from ricci.aot.destinations import replacing
 from ricci.cutlass import descriptions
 from ricci.cutlass.folder import LIBRARY, Measurements, read_instances, source_path
@@ -80,7 +79,7 @@ class Builder:
         return is_new
 
     def _output(self, arguments: list[str], name: str) -> bytes:
-        with tempfile.TemporaryDirectory(prefix="ricci-") as scratch:
+        with leftovers.scratch_folder() as scratch:
             self.nvcc.run([*arguments, "-o", Path(scratch, name)], self.folder)
             return Path(scratch, name).read_bytes()
 
@@ -116,9 +115,7 @@ class Builder:
         Measurements.read(self.folder).write_table(self.folder)
         absent = [f"-D{without(name)}" for name in self.instances if name not in objects]
         paths = [os.path.relpath(path, self.folder) for path in objects.values()]
-        with tempfile.TemporaryDirectory(
-            prefix="ricci-"
-        ) as scratch:  # thousands would overflow a command line
+        with leftovers.scratch_folder() as scratch:  # thousands would overflow a command line
             (options := Path(scratch, "options")).write_text(" ".join([*absent, *paths]))
             flags = [*_HOST_FLAGS, "-O2", "-w", "-shared", f"-L{self.nvcc.libraries}", "-nodlink"]
             content = self._output([*flags, REGISTRY, f"--options-file={options}"], "library.so")

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 import zlib
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from functools import lru_cache, partial
 from typing import Any, NamedTuple, TypeAlias
 
+from ricci import forks
 from ricci.ir import intervals
 from ricci.ir.dtypes import DType
 from ricci.ir.prims import SYMBOLS, Prim
@@ -132,7 +132,7 @@ class Expr:
 
 # Written out, since a WeakValueDictionary would take a fifth of the time of a compilation.
 _interned: dict[tuple[Any, ...], weakref.ref[Expr]] = {}
-_interning = threading.RLock()
+_interning = forks.brief_lock()
 _NOTHING: frozenset[Expr] = frozenset()
 
 

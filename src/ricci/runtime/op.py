@@ -4,7 +4,7 @@ import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
-from ricci import targets, torch_hooks
+from ricci import forks, targets, torch_hooks
 from ricci.errors import ArgumentError, ArgumentTypeError, Error
 from ricci.ir.printer import show_program, show_signature
 from ricci.notation.script import Script
@@ -29,6 +29,7 @@ class Detour(NamedTuple):
 class Op:
     """A program in index notation, compiled for the arguments that it meets. Make one with `ricci.op`."""
 
+    @forks.held_off()
     def __init__(self, script: Script, name: str, target: str | None) -> None:
         self.name = name
         self._script = script
@@ -107,6 +108,7 @@ class Op:
         key = kinds, decisive, tuple(arguments.libraries)
         return self._prepared.get(key) or remember(self._prepared, key, self._variants.prepare(arguments))
 
+    @forks.held_off()
     def source(self, /, *args: Any, **by_name: Any) -> str:
         """The text generated for these arguments, or for the declared inputs. It needs no device."""
         preview = self._variants.preview(args, by_name)
@@ -119,6 +121,7 @@ class Op:
         title = f"// Kernel {{}} of {len(texts)}, compiled on its own\n"
         return "\n".join(title.format(number) + text for number, text in enumerate(texts, 1))
 
+    @forks.held_off()
     def explain(self, /, *args: Any, **by_name: Any) -> Report:
         """The kernels that these arguments, or the declared inputs, would run. It prints as a table."""
         preview = self._variants.preview(args, by_name)
@@ -195,6 +198,7 @@ class Op:
         """What is worth saving depends on the sizes, so this is for arguments like these."""
         return self._training_for(wrt, self._variants.preview(args, {}).signature)
 
+    @forks.held_off()
     def _training_for(self, wrt: tuple[str, ...], signature: Signature) -> "Training":
         if known := self._training_choices.get((wrt, signature.key)):
             return known
@@ -251,6 +255,7 @@ def op(
     return op_of(ir, inputs, outputs, name, target, constants, tf32)
 
 
+@forks.held_off()
 def op_of(
     ir: str,
     inputs: Sequence[str] | None = None,
@@ -299,5 +304,5 @@ def synchronize() -> None:
     """Waits for every device that Ricci has used, and raises a fault that a kernel has reported."""
     for device in targets.open_accelerators():
         device.synchronize()
-    for word in FaultWord.every:
+    for word in list(FaultWord.every):
         word.check()

@@ -1,11 +1,14 @@
 """Interprets an executable. Its expressions are evaluated once for each set of sizes, not at each call."""
 
+import copy
 import ctypes
+import itertools
 import threading
 import time
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
@@ -13,6 +16,7 @@ from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
+from ricci import forks
 from ricci.errors import AllocationError, Error
 from ricci.ir.dtypes import FLOAT32, UINT8
 from ricci.ir.expr import Expr, find
@@ -28,6 +32,7 @@ from ricci.targets.device import (
     Accelerator,
     BoundView,
     Chain,
+    CopiedWord,
     Device,
     Entry,
     Handle,
@@ -63,23 +68,40 @@ class Span:
 
 
 recorders: list[Callable[[Span], None]] = []  # the open profiles
+_WORDS_BETWEEN_SWEEPS = 256
 
 
 class FaultWord:
     """Where the kernels of one executable report a fault while the host runs on."""
 
-    every: ClassVar[list["FaultWord"]] = []  # a fault must outlive its op until someone has seen it
+    every: ClassVar[list["FaultWord"]] = []  # twins, since a fault must outlive its op until it is seen
+    _made = itertools.count(1)
 
     def __init__(self, device: Accelerator, faults: Sequence[Fault]) -> None:
         self.handle, self._word = device.mapped_word()
-        self._faults = faults
-        self.every.append(self)
+        self._faults, self._original = faults, weakref.ref(self)
+        self.every.append(copy.copy(self))
+        for twin in list(self.every) if next(self._made) % _WORDS_BETWEEN_SWEEPS == 0 else ():
+            # Reading such a word waits for its kernels. A mapped one may yet be written, by a captured graph.
+            if isinstance(twin._word, CopiedWord) and not (twin._original() or twin._word.value):
+                with suppress(ValueError):  # another thread was quicker
+                    self.every.remove(twin)
 
     def check(self) -> None:
         if number := self._word.value:
             self._word.value = 0
             # The call that failed is gone, so variable sizes are shown by name.
             raise self._faults[number - 1].exception(str)
+
+    @staticmethod
+    def forget_all() -> None:
+        """A forked child cannot read them, though it may call their ops on the host."""
+        while FaultWord.every:
+            if word := FaultWord.every.pop()._original():
+                word._word = ctypes.c_int32()
+
+
+forks.in_child(FaultWord.forget_all)
 
 
 class Bound:

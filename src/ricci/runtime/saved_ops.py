@@ -42,7 +42,7 @@ def names() -> list[str]:
 def write(name: str, arguments: dict[str, Any]) -> None:
     path, kept = path_of(name), {field: arguments[field] for field in _FIELDS if field in arguments}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        folders.make_private(path.parent)
         folders.write_atomically(path, json.dumps({"format": FORMAT, **kept}, indent=2).encode() + b"\n")
     except OSError as error:
         raise StorageError(f"cannot save the op as `{path}`: {error.strerror}.") from None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from ricci import targets
+from ricci import forks, targets
 from ricci.errors import ArgumentError, TargetError
 from ricci.ir.interpreter import value_of
 from ricci.ir.tensor import Program, Tensor
@@ -24,6 +24,8 @@ from ricci.targets.device import Accelerator, Device, Target
 
 if TYPE_CHECKING:
     from ricci.runtime.tuner import Outcome
+
+_MOST_PREVIEWED = 32
 
 
 @dataclass
@@ -80,6 +82,8 @@ class Variants:
         self.lock = threading.RLock()
         self._specializer = Specializer(script)
         self._variants: dict[Hashable, Variant] = {}
+        # Sizes that are only previewed never become variable, so there is no end to these.
+        self._previewed: dict[Hashable, Variant] = {}
 
     def check_declared(self) -> None:
         """Raises what is wrong at every size."""
@@ -98,6 +102,7 @@ class Variants:
             )
         return name
 
+    @forks.held_off()
     def find(
         self, described: Sequence[Any], target: Target | None, remember: bool = True, checked: bool = True
     ) -> tuple[Variant, Signature]:
@@ -106,10 +111,13 @@ class Variants:
         with self.lock:
             signature = self._specializer.signature(described, wide_loads, remember)
             sizes: dict[Any, int] = signature.sizes
-            if signature.key not in self._variants:
-                program = self.script.elaborate(signature.tensors, signature.numbers, sizes)
-                self._variants[signature.key] = Variant(program)
-        variant = self._variants[signature.key]
+            if not (variant := self._variants.get(signature.key)):
+                variant = self._previewed.pop(signature.key, None) or Variant(
+                    self.script.elaborate(signature.tensors, signature.numbers, sizes)
+                )
+                (self._variants if remember else self._previewed)[signature.key] = variant
+                if len(self._previewed) > _MOST_PREVIEWED:
+                    del self._previewed[next(iter(self._previewed))]
         for requirement in variant.program.requirements if checked else ():
             if not value_of(requirement.holds, sizes):
                 raise requirement.fault.exception(lambda size: value_of(size, sizes))
@@ -159,10 +167,12 @@ class Variants:
             return Outcome()
         outcome = tune(preview.problem, preview.device(), preview.name, preview.ordinal, trials, seconds)
         with self.lock:
+            self._previewed.clear()
             for variant in self._variants.values():  # the records may serve those at nearby sizes too
                 variant.executables, variant.fault_words = {}, {}
         return outcome
 
+    @forks.held_off()
     def prepare(self, arguments: Arguments) -> Prepared:
         name, place, library = self.target_name(arguments), arguments.place, arguments.library
         device = None if name == targets.REFERENCE else targets.find_device(name, place.ordinal)

@@ -7,13 +7,13 @@ import shutil
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from ricci import forks, leftovers
 from ricci.errors import Error, TargetError
 
 T = TypeVar("T")
@@ -34,13 +34,14 @@ class Worker:
         self._closed = False
         self._lock = threading.Lock()
 
+    @forks.held_off(is_awaited=True)
     def start(self) -> "subprocess.Popen[bytes]":
         with self._lock:
             if self._closed:
                 raise WorkerLost("its work has ended")
             if self._process is None:
                 try:
-                    self._folder = self._folder or tempfile.mkdtemp(prefix="ricci-")
+                    self._folder = self._folder or str(leftovers.new_folder())
                     self._process = _spawn(self._folder)
                 except OSError as error:
                     raise WorkerLost(f"its process could not start: {error}") from None

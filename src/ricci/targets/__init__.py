@@ -4,6 +4,7 @@ import importlib
 import threading
 from typing import Protocol, cast
 
+from ricci import forks
 from ricci.errors import ArgumentError, UnsupportedError
 from ricci.targets.device import Accelerator, Device, Target
 
@@ -43,12 +44,19 @@ def find_target(name: str) -> Target:
 
 
 def find_device(name: str, ordinal: int = 0) -> Device:
-    with _opening:
-        if (name, ordinal) not in _devices:
-            back_end, architecture = _back_end(name)
-            _devices[name, ordinal] = back_end.open_device(architecture, ordinal)
-        return _devices[name, ordinal]
+    if (name, ordinal) not in _devices:
+        with forks.held_off(), _opening:
+            if (name, ordinal) not in _devices:
+                back_end, architecture = _back_end(name)
+                _devices[name, ordinal] = back_end.open_device(architecture, ordinal)
+    return _devices[name, ordinal]
 
 
 def open_accelerators() -> list[Accelerator]:
     return [device for device in list(_devices.values()) if isinstance(device, Accelerator)]
+
+
+@forks.in_child
+def _disown_accelerators() -> None:
+    for device in open_accelerators():
+        device.disown()

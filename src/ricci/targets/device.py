@@ -10,12 +10,13 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NoReturn, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ricci.errors import AllocationError
+from ricci import forks
+from ricci.errors import AllocationError, TargetError
 from ricci.ir.dtypes import DType
 from ricci.ir.kernel import Kernel
 from ricci.schedules.capabilities import Capabilities
@@ -27,8 +28,14 @@ from ricci.targets.shifts import Shift
 _PAGE = 4096
 _compilers = ThreadPoolExecutor(os.cpu_count(), "ricci-compiler")
 _loading: dict[tuple["Device", str], threading.Lock] = {}  # by source, so that none is compiled twice
-if hasattr(os, "register_at_fork"):  # a child has none of the threads that hold them
-    os.register_at_fork(after_in_child=_loading.clear)
+
+
+@forks.in_child
+def _forget_threads() -> None:
+    global _compilers
+    _compilers = ThreadPoolExecutor(os.cpu_count(), "ricci-compiler")
+    _loading.clear()
+
 
 Handle: TypeAlias = Any  # of device memory: an address, where the device has addresses
 # Takes the kernel's buffers and numbers, and a queue: a stream, or a function that counts threads.
@@ -146,7 +153,7 @@ class Device(ABC):
     def load(self, entry: Entry) -> Any:
         """The kernel, compiled or from the cache."""
         if (kernel := self._loaded.get(entry.source)) is None:
-            with _loading.setdefault((self, entry.source), threading.Lock()):
+            with forks.held_off(is_awaited=True), _loading.setdefault((self, entry.source), threading.Lock()):
                 if (kernel := self._loaded.get(entry.source)) is None:
                     kernel = self._loaded[entry.source] = self._load(entry)
             for oldest in list(self._loaded)[: -self.most_kept] if len(self._loaded) > self.most_kept else ():
@@ -232,11 +239,23 @@ class Accelerator(Device):
 
     def mapped_word(self) -> tuple[Handle, Word]:
         """A word that kernels can write and the host can read: at once, where memory can be mapped."""
-        word = _CopiedWord(self)
+        word = CopiedWord(self)
         return word.handle, word
 
+    def disown(self) -> None:
+        """In a forked child, where the driver would wait for threads that it no longer has."""
 
-class _CopiedWord:
+        def refuse(*_: object) -> NoReturn:
+            raise TargetError(
+                f"{self.target.name} was in use before this process was forked, so it cannot be used here."
+                " Use the cpu target, or start processes with `spawn`."
+            )
+
+        vars(self).update(dict.fromkeys(["entered", "load", "allocate", "upload", "download"], refuse))
+        vars(self)["synchronize"] = lambda: None
+
+
+class CopiedWord:
     def __init__(self, device: Device) -> None:
         self._device, self.handle = device, device.allocate(4)
         self.value = 0

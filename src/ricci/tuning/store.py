@@ -14,7 +14,7 @@ from dataclasses import asdict, astuple, dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ricci import folders
+from ricci import folders, forks
 from ricci.errors import StorageError
 
 FORMAT_VERSION = 1
@@ -87,11 +87,14 @@ def _transaction(writing: bool) -> Iterator[sqlite3.Connection | None]:
     """None if there is nothing to read yet."""
     try:
         if writing:
-            path().parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            folders.make_private(path().parent)
         elif not path().exists():
             yield None
             return
-        with closing(sqlite3.connect(path(), timeout=_LOCK_SECONDS, isolation_level=None)) as database:
+        with (
+            forks.held_off(),
+            closing(sqlite3.connect(path(), timeout=_LOCK_SECONDS, isolation_level=None)) as database,
+        ):
             database.execute("BEGIN IMMEDIATE" if writing else "BEGIN")
             owner, version = (
                 database.execute(f"PRAGMA {p}").fetchone()[0] for p in ("application_id", "user_version")
@@ -110,7 +113,8 @@ def _transaction(writing: bool) -> Iterator[sqlite3.Connection | None]:
     except StorageError:
         raise
     except (sqlite3.Error, OSError, ValueError) as error:
-        cure = "Move it aside, or set RICCI_HOME."
+        is_damaged = type(error) is sqlite3.DatabaseError or isinstance(error, ValueError)
+        cure = "Move it aside, or set RICCI_HOME." if is_damaged else "RICCI_HOME chooses the folder."
         raise StorageError(f"cannot use the tuning records in `{path()}`: {error}. {cure}") from None
 
 

@@ -7,6 +7,7 @@ import torch
 from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
+from ricci import forks
 from ricci.errors import Error
 from ricci.ir.tensor import Program
 from ricci.pytorch.backend.choices import device_among
@@ -35,6 +36,7 @@ def expect(module: GraphModule, options: Options) -> None:
             crew.assemble(open_device(device).target)
 
 
+@forks.held_off()
 @crew.standing_by()
 def plan_for(module: GraphModule, options: Options) -> Plan:
     expect(module, options)

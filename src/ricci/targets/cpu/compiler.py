@@ -4,13 +4,13 @@ import os
 import shlex
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 from ricci import cache as disk
+from ricci import forks, leftovers
 from ricci.errors import TargetError
 
 # Ricci forms multiply-adds itself, and reinterprets memory freely.
@@ -27,6 +27,7 @@ FLAGS = (
 )
 _INSTALL = "Install gcc or clang (`apt install gcc`, `xcode-select --install`, MinGW-w64), or name one in CC."
 _OPENMP_PROBE = "int omp_get_thread_num(void);\nint f(void) { return omp_get_thread_num(); }\n"
+_PLAIN_PROBE = "int f(void) { return 0; }\n"
 
 
 @dataclass(frozen=True)
@@ -44,17 +45,20 @@ class Compiler:
     def _run(self, source: str, options: list[str]) -> bytes:
         return self.output([*options, "-x", "c", "-", "-lm"], source)
 
+    @forks.held_off(is_awaited=True)
     def output(self, arguments: Sequence[str], source: str = "") -> bytes:
         """What it writes when it is run with these arguments, and `source` as its input."""
         try:
-            with tempfile.TemporaryDirectory(prefix="ricci-") as folder:
+            with leftovers.scratch_folder() as folder:
                 output = Path(folder, "kernel.so")
                 command = [*self.command, *arguments, "-o", str(output)]
-                done = subprocess.run(command, input=source, capture_output=True, text=True, errors="replace")
+                own = {**os.environ, "TMPDIR": str(folder)}  # a compiler that is killed leaves its files
+                done = subprocess.run(
+                    command, input=source, capture_output=True, text=True, errors="replace", env=own
+                )
                 if done.returncode or not output.exists():
-                    raise TargetError(
-                        f"the C compiler `{self.command[0]}` failed:\n{done.stderr[:2000].strip()}"
-                    )
+                    cause = done.stderr[:2000].strip() or f"its exit status was {done.returncode}"
+                    raise TargetError(f"the C compiler `{self.command[0]}` failed:\n{cause}")
                 return output.read_bytes()
         except OSError as error:
             raise TargetError(f"cannot run the C compiler `{self.command[0]}`: {error}") from None
@@ -64,6 +68,8 @@ class Compiler:
         try:
             return bool(self.library(_OPENMP_PROBE, ["-fopenmp"]))
         except TargetError:
+            # This raises if the disk is full, which must not cost the process its threads for good.
+            self._run(_PLAIN_PROBE, ["-shared", "-fPIC"])
             return False
 
 

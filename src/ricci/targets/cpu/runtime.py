@@ -1,17 +1,19 @@
 """Loads and calls compiled kernels."""
 
 import ctypes
+import itertools
 import os
 import struct
-import tempfile
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from ricci import forks, leftovers
 from ricci.errors import TargetError
 from ricci.targets.cpu import chains, machine
 from ricci.targets.cpu.compiler import find_compiler
@@ -19,14 +21,7 @@ from ricci.targets.device import Chain, ChainLauncher, Device, Entry, Launcher, 
 from ricci.targets.dialect import ENTRY
 
 _CACHE_LINE = 64
-
-
-class _Process:
-    forked = False  # OpenMP's threads do not survive a fork, and a parallel region would wait for them
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: setattr(_Process, "forked", True))
+_loaded_from_memory = itertools.count(1)
 
 
 class _Scratch(threading.local):
@@ -47,14 +42,26 @@ _scratch = _Scratch()
 def open_library(image: bytes) -> ctypes.CDLL:
     """Loads a private copy, so that nothing done to the cache later can harm this process."""
     try:
-        with tempfile.TemporaryDirectory(prefix="ricci-", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "kernel.so")
-            path.write_bytes(image)
+        with leftovers.scratch_folder() as folder:
+            (path := folder / "kernel.so").write_bytes(image)
             return ctypes.CDLL(str(path))
     except OSError as error:
-        raise TargetError(
-            f"cannot load a compiled kernel: {error}. TMPDIR must allow programs to run."
-        ) from None
+        if sys.platform == "linux":
+            with suppress(OSError):
+                return _from_memory(image)
+        cure = "TMPDIR must have room, and allow programs to run."
+        raise TargetError(f"cannot load a compiled kernel: {error}. {cure}") from None
+
+
+def _from_memory(image: bytes) -> ctypes.CDLL:
+    """For a temporary folder that is full, read-only or mounted `noexec`."""
+    with open(os.memfd_create("kernel.so"), "wb") as file:
+        file.write(image)
+        file.flush()
+        # The loader knows libraries by their paths, and a descriptor's number comes back. So each path
+        # spells a count, in steps that lead nowhere.
+        steps = f"{next(_loaded_from_memory):b}".replace("0", "/").replace("1", "./")
+        return ctypes.CDLL(f"/proc/self/fd/{steps}{file.fileno()}")
 
 
 def compile_kernel(source: str, architecture: machine.Architecture) -> bytes:
@@ -99,7 +106,7 @@ class CpuDevice(Device):
 
         def launch(arguments: Sequence[Any], thread_count: Callable[[], int]) -> None:
             # The team keeps its size even for few blocks, since resizing it restarts threads.
-            threads = 1 if blocks == 1 or _Process.forked else thread_count()
+            threads = 1 if blocks == 1 or forks.lost_openmp else thread_count()
             function(pack(*arguments, blocks, threads, scratch and _scratch.reserve(scratch * threads)))
 
         return launch
@@ -111,7 +118,7 @@ class CpuDevice(Device):
         scratch = max(entry.shared_bytes for entry, _ in chain.kernels)
 
         def launch(values: Sequence[Any], thread_count: Callable[[], int]) -> bool:
-            threads = 1 if _Process.forked else thread_count()
+            threads = 1 if forks.lost_openmp else thread_count()
             run(*tables, pack(*values, threads, scratch and _scratch.reserve(scratch * threads)))
             return True
 

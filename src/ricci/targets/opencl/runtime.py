@@ -51,6 +51,8 @@ def _choose_device(cl: Any) -> Any:
 
 
 class OpenCLDevice(Accelerator):
+    most_kept = 2048
+
     def __init__(self) -> None:
         super().__init__()
         try:

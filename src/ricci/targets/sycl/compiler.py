@@ -4,12 +4,12 @@ import os
 import re
 import shutil
 import subprocess
-import tempfile
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from ricci import cache as disk
+from ricci import leftovers
 from ricci.errors import TargetError
 
 # The default model would assume that nothing is NaN. Indices may pass 32 bits, and memory is reinterpreted.
@@ -50,7 +50,7 @@ def _compiled(source: str, options: Sequence[str]) -> bytes:
 
     def build() -> bytes:
         try:
-            with tempfile.TemporaryDirectory(prefix="ricci-") as folder:
+            with leftovers.scratch_folder() as folder:
                 Path(folder, "kernel.cpp").write_text(source)
                 command = [str(compiler.absolute()), *options, "kernel.cpp", "-o", "kernel.so"]
                 done = subprocess.run(command, cwd=folder, capture_output=True, text=True, errors="replace")

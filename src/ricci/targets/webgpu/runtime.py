@@ -96,6 +96,8 @@ def _choose_adapter(wgpu: Any, api: Api) -> Any:
 
 
 class WebGpuDevice(Accelerator):
+    most_kept = 2048
+
     @classmethod
     @cache
     def of(cls, api: Api) -> Self:
