@@ -1,5 +1,8 @@
 """Whatever happens to the cache costs only time."""
 
+import os
+import stat
+
 import numpy as np
 import pytest
 
@@ -7,6 +10,8 @@ import ricci
 from ricci import cache, targets
 from tests.runtime.processes import output_of, start
 from tests.support.effort import usually
+
+posix = pytest.mark.skipif(os.name != "posix", reason="it needs owners and modes")
 
 DAMAGES = {
     "emptied": lambda path: path.write_bytes(b""),
@@ -16,13 +21,15 @@ DAMAGES = {
 }
 PROGRAM = """
 import numpy, ricci
-print(ricci.op("y[N] +=! x[N, C]")(numpy.arange(6).reshape(2, 3)))
+ricci.op("y[N] +=! x[N, C]", name="row_sums").save()
+print(ricci.ops.row_sums(numpy.arange(6).reshape(2, 3)))
 """
 
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     monkeypatch.setenv("RICCI_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("RICCI_HOME", str(tmp_path / "home"))
     return tmp_path / "cache"
 
 
@@ -94,6 +101,56 @@ def test_processes_share_an_empty_cache(count, folder):
     processes = [start(PROGRAM) for _ in range(count)]
     assert [output_of(process) for process in processes] == ["[ 3 12]"] * count
     assert {path.suffix for path in folder.iterdir()} == {".kernel"}
+
+
+def test_the_entries_that_were_used_longest_ago_make_room(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MOST_BYTES", 1 << 20)
+    cache.put(["used"], b"used")
+    (used,) = cache.entries()
+    cache.put(["unused"], b"unused")
+    (folder / "notes").write_bytes(bytes(2 << 20))
+    for number in range(300):
+        cache.put([str(number)], bytes(10_000))
+        entries = cache.entries()
+        assert sum(status.st_size for status in entries.values()) <= cache.MOST_BYTES
+        for path, status in entries.items() if number % 30 == 0 else ():  # a day passes
+            os.utime(path, (0, status.st_mtime - 86_400))
+        assert cache.get(["used"])
+    assert used.exists() and (folder / "notes").exists() and cache.get(["299"]) and len(entries) > 50
+    assert not cache.get(["unused"])
+    assert cache.cached(["huge"], lambda: bytes(1 << 20)) and cache.entries().keys() == entries.keys()
+
+
+@posix
+def test_new_folders_and_files_are_private_whatever_the_mask(tmp_path, monkeypatch):
+    monkeypatch.setenv("RICCI_CACHE_DIR", str(tmp_path / "deep" / "cache"))
+    monkeypatch.setenv("RICCI_HOME", str(tmp_path / "home"))
+    mask = os.umask(0)
+    try:
+        cache.put(["key"], b"built")
+        ricci.op("y[N] = x[N]", name="private").save()
+    finally:
+        os.umask(mask)
+    assert (
+        sorted(stat.S_IMODE(path.stat().st_mode) for path in tmp_path.rglob("*")) == [0o600] * 2 + [0o700] * 4
+    )
+
+
+@posix
+@pytest.mark.parametrize("exposure", ["group", "everyone", "owner"])
+def test_an_entry_that_another_user_could_have_written_is_not_believed(exposure, folder, monkeypatch):
+    cache.put(["key"], b"theirs")
+    (path,) = cache.entries()
+    with monkeypatch.context() as patch:
+        if exposure != "owner":
+            path.chmod(0o620 if exposure == "group" else 0o602)
+        elif os.geteuid() == 0:
+            os.chown(path, 1234, -1)
+        else:
+            patch.setattr(os, "geteuid", lambda: path.stat().st_uid + 1)
+        with pytest.warns(UserWarning, match="other users can write"):
+            assert cache.cached(["key"], lambda: b"mine") == b"mine"
+    assert cache.get(["key"]) == b"mine"
 
 
 @pytest.mark.parametrize("obstacle", ["permissions", "a file"])  # permissions do not stop root

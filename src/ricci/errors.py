@@ -37,6 +37,10 @@ class TargetError(Error, RuntimeError):
     """A compiler, driver or device is missing, or it failed."""
 
 
+class MissingPackageError(TargetError, ImportError):
+    """A library that one of Ricci's extras installs is not there."""
+
+
 class StorageError(Error, OSError):
     """A file of the user's cannot be read or written."""
 

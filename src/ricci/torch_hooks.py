@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from ricci.errors import TargetError
+from ricci.errors import MissingPackageError
 
 if TYPE_CHECKING:
     import torch
@@ -14,6 +14,13 @@ if TYPE_CHECKING:
     from ricci.runtime.op import Detour, Op
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+
+def require_torch(name: str) -> None:
+    if not (sys.modules.get("torch") or importlib.util.find_spec("torch")):
+        raise MissingPackageError(
+            f"`{name}` needs PyTorch. Install Ricci's `torch` extra: pip install 'ricci[torch]'."
+        )
 
 
 def untraced(method: Callable[..., Any]) -> Any:
@@ -57,10 +64,7 @@ def device(target: str | None = None) -> "torch.device":
     That is PyTorch's own where it has one. For ``vulkan``, ``directx`` and ``opencl`` this call registers
     one, whose operators are Ricci's kernels. The default is ``RICCI_TARGET``, else the best device present.
     """
-    if importlib.util.find_spec("torch") is None:
-        raise TargetError(
-            "`ricci.device` needs PyTorch. Install Ricci's `torch` extra: pip install '.[torch]'."
-        )
+    require_torch("ricci.device")
     from ricci.pytorch.device import choose
 
     return choose(target)
@@ -79,6 +83,7 @@ def explain(
     The report has `.kernels`, `.vendor_calls` and `.fallbacks`, and prints as a table. The model is called
     once, since only that shows all its graphs. `options` and `dynamic` are those of `torch.compile`.
     """
+    require_torch("ricci.explain")
     from ricci.pytorch.backend import explanation
 
     return explanation.explain(model, inputs, named_inputs, {"options": options, "dynamic": dynamic})

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ricci.torch_hooks import require_torch
+
 if TYPE_CHECKING:
     import torch
 
@@ -28,6 +30,7 @@ def compile(
     torch.distributed, or over those of `data_parallel`, unless that is False. `options` are those of
     `torch.compile(backend="ricci")`.
     """
+    require_torch("ricci.train.compile")
     from ricci.pytorch.backend.options import Options
     from ricci.pytorch.training.step import Step
 

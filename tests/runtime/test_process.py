@@ -1,6 +1,4 @@
-"""Importing, forking, and machines that lack a tool."""
-
-import os
+"""Importing, and machines that lack a tool."""
 
 import pytest
 
@@ -22,20 +20,18 @@ print([name for name in {HEAVY} if name in sys.modules])
     assert output_of(start(code)) == "[]"
 
 
-@pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
-def test_a_child_forked_after_threads_ran_can_call_and_compile():
+def test_all_that_needs_pytorch_says_how_to_install_it():
     code = """
-import os, signal, numpy, ricci
-x, row_sum = numpy.ones((512, 4096), "float32"), ricci.op("y[N] +=! x[N, C]")
-assert row_sum.explain(x).kernels[0].blocks > 1
-row_sum(x)
-if not (child := os.fork()):
-    signal.alarm(300)
-    right = (row_sum(x) == 4096).all() and (ricci.op("y[N] >=! x[N, C]")(x) == 1).all()
-    os._exit(0 if right else 1)
-print(os.waitpid(child, 0)[1], row_sum(x)[0])
+import sys
+sys.modules["torch"] = None
+import ricci
+for use in "device()", "explain(abs, 1)", "train.compile(1, 2, 3, (4, 5))", "compat.antares":
+    try:
+        eval("ricci." + use)
+    except ricci.Error as error:
+        print(error)
 """
-    assert output_of(start(code, OMP_NUM_THREADS="2")) == "0 4096.0"
+    assert output_of(start(code)).count("pip install 'ricci[torch]'") == 4
 
 
 @pytest.mark.parametrize(

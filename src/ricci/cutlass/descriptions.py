@@ -25,7 +25,8 @@ def library() -> Any:
         import cutlass_library
     except ImportError:
         raise TargetError(
-            "this needs NVIDIA's cutlass_library. Install Ricci's `cutlass` extra: pip install '.[cutlass]'."
+            "this needs NVIDIA's cutlass_library."
+            " Install Ricci's `cutlass` extra: pip install 'ricci[cutlass]'."
         ) from None
     return cutlass_library
 

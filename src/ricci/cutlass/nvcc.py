@@ -22,7 +22,7 @@ class Nvcc:
                 raise TargetError(f"CUDACXX is `{chosen}`, which is no program")
         elif not (found := shutil.which("nvcc") or shutil.which("nvcc", path=wheels)):
             raise TargetError(
-                "nvcc is not on PATH. Install Ricci's `cutlass` extra: pip install '.[cutlass]'."
+                "nvcc is not on PATH. Install Ricci's `cutlass` extra: pip install 'ricci[cutlass]'."
             )
         self.path = Path(found).absolute()
         self.identity = self.run(["--version"])

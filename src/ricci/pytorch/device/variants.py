@@ -21,6 +21,7 @@ from ricci.pytorch.device.patterns import Call, Number
 from ricci.pytorch.device.tracing import trace
 
 _FIXED_SIZES = 4  # sets of sizes that get a kernel each, which is quicker than one for any size
+_MOST_KEPT = 256  # where a number must be compiled in, there is no end to them
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,7 @@ class Variants:
         if not variant.refusal:
             self._seen.append(call.numbers)
         self._variants.append(variant)
+        del self._variants[:-_MOST_KEPT], self._seen[:-_MOST_KEPT]
         return variant
 
     def _varying(self, numbers: Sequence[Number]) -> tuple[int, ...]:

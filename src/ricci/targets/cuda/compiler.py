@@ -6,7 +6,7 @@ from typing import Any
 from ricci import cache as disk
 from ricci.errors import TargetError
 
-INSTALL = "Install Ricci's `cuda` extra: pip install '.[cuda]'."
+INSTALL = "Install Ricci's `cuda` extra: pip install 'ricci[cuda]'."
 
 
 @cache

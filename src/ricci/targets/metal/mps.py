@@ -28,7 +28,7 @@ def torch_with_mps() -> Any:
         import torch
     except ImportError:
         raise TargetError(
-            "metal:mps needs PyTorch. Install Ricci's `torch` extra: pip install '.[torch]'."
+            "metal:mps needs PyTorch. Install Ricci's `torch` extra: pip install 'ricci[torch]'."
         ) from None
     if not torch.backends.mps.is_available():
         raise TargetError("metal:mps needs a Mac with Apple silicon, and PyTorch found no MPS device.")

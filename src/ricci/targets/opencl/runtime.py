@@ -59,7 +59,8 @@ class OpenCLDevice(Accelerator):
             import pyopencl
         except ImportError:
             raise TargetError(
-                "the opencl target needs pyopencl. Install Ricci's `opencl` extra: pip install '.[opencl]'."
+                "the opencl target needs pyopencl."
+                " Install Ricci's `opencl` extra: pip install 'ricci[opencl]'."
             ) from None
         self.cl: Any = pyopencl
         # NVIDIA's compiler has a remark for every kernel, even with `-w`.

@@ -111,7 +111,7 @@ class WebGpuDevice(Accelerator):
         except ImportError:
             raise TargetError(
                 f"the {api.target.partition(':')[0]} target needs wgpu."
-                " Install Ricci's `vulkan` extra: pip install '.[vulkan]'."
+                " Install Ricci's `vulkan` extra: pip install 'ricci[vulkan]'."
             ) from None
         self._wgpu: Any = wgpu
         self._adapter = adapter = _choose_adapter(wgpu, api)
