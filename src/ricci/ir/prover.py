@@ -3,7 +3,7 @@
 It is sound and incomplete: what it cannot prove is checked when the op runs.
 """
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from itertools import combinations
 
 from ricci.ir import index, ops
@@ -11,12 +11,16 @@ from ricci.ir.expr import Expr, find
 from ricci.ir.prims import Prim
 
 _MOST_FACTS_PAIRED = 12
+_MOST_FACTS = 64  # each statement may add one, and a proof must not take longer as a program grows
 
 
 def proves(goal: Expr, facts: Iterable[Expr] = ()) -> bool:
     if goal.is_const:
         return bool(goal.attr)
-    known = [part for fact in facts for part in conjuncts(fact)]
+    if len(listed := list(facts)) > _MOST_FACTS:
+        listed = list(dict.fromkeys(listed))
+        del listed[_MOST_FACTS // 4 : -_MOST_FACTS * 3 // 4]
+    known = [part for fact in listed for part in conjuncts(fact)]
     return all(_proves_part(part, known) for part in conjuncts(goal))
 
 
@@ -38,7 +42,7 @@ def _proves_part(goal: Expr, known: list[Expr]) -> bool:
     if goal.op is not Prim.NEGATIVE:
         return False
     # Each of these is at most zero, so taking one away can only raise the value.
-    slack = [fact.args[0] + 1 for fact in known if fact.op is Prim.NEGATIVE]
+    slack = [value + 1 for value in _tightest(fact.args[0] for fact in known if fact.op is Prim.NEGATIVE)]
     value = goal.args[0]
     if _is_negative(value, slack):
         return True
@@ -47,6 +51,16 @@ def _proves_part(goal: Expr, known: list[Expr]) -> bool:
     return any(_is_negative(value - s, slack) for s in scaled) or any(
         _is_negative(value - a - b, slack) for a, b in combinations(scaled, 2)
     )
+
+
+def _tightest(values: Iterable[Expr]) -> list[Expr]:
+    """Of negative values that differ by a constant, the largest tells all that the others do."""
+    best: dict[Hashable, tuple[int, Expr]] = {}
+    for value in values:
+        terms, offset = index.parts(value)
+        if offset >= best.get(key := tuple(terms.items()), (offset,))[0]:
+            best[key] = offset, value
+    return [value for _, value in best.values()]
 
 
 def _scales(value: Expr, slack: Expr) -> set[int]:

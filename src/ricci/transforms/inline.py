@@ -14,6 +14,7 @@ from ricci.transforms.sides import find_sides
 
 _MOST_REPEATED_WORK = 200  # instructions a point; beyond it, a trip through memory is cheaper
 _LARGEST_BODY = 1500  # instructions; bounds a kernel's size, which keeps compile time linear
+_MOST_REPEATED_SOURCES = 32  # or each reader of a running total, such as a residual, would add it up anew
 _MOST_UNROLLED_TERMS = 16
 # These, and all functions in float64, cost more than reading their values from a table.
 _SLOW_FUNCTIONS = {Prim.SIN, Prim.COS, Prim.TAN, Prim.ATAN2, Prim.POW}
@@ -53,6 +54,8 @@ def _worth_inlining(statement: Map, readers: list[Statement]) -> bool:
         return False
     if _rounds(statement.values[0]) and any(isinstance(r, Recur) and r.monoid is ARGMAX for r in readers):
         return False  # a ranking looks for its last winner, and two copies of a formula may round differently
+    if len(readers) > 1 and len(statement.sources) > _MOST_REPEATED_SOURCES:
+        return False
     cost = _cost(statement.values[0])
     # Reads at the same indices become one expression, even when different statements make them.
     return cost <= _LARGEST_BODY and cost * (len(reads) - 1) <= _MOST_REPEATED_WORK
