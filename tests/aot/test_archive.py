@@ -92,6 +92,19 @@ def test_an_altered_manifest_and_another_member_are_refused(tmp_path, refusal):
     assert "malformed" in refusal(sealed(tmp_path / "m.ricci", with_fields(variants=[{}])))
 
 
+@pytest.mark.parametrize(
+    "fields, place",
+    [
+        ({"parameters": [{"name": "x", "role": "input", "type": "real", "shape": []}]}, "parameters[0].type"),
+        ({"takes": {"x": {"parameter": "other"}}}, "takes"),
+        ({"returns": {"tuple": [{}]}}, "returns"),
+        ({"variants": [{"target": "cpu"}]}, "variants[0].features"),
+    ],
+)
+def test_a_malformed_field_is_named(tmp_path, refusal, fields, place):
+    assert f"`{place}` is missing or wrong" in refusal(sealed(tmp_path / "p.ricci", with_fields(**fields)))
+
+
 def test_a_newer_format_is_named_whatever_else_it_changes(tmp_path, refusal):
     message = refusal(zipped(tmp_path / "m.ricci", with_fields(format=2, files=None)))
     assert "newer format 2" in message and "Upgrade" in message

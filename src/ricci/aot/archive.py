@@ -15,6 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from ricci.aot.schema import Malformed
 from ricci.errors import Error, PackageError, StorageError
 
 FORMAT = 1
@@ -101,6 +102,8 @@ class Archive:
             yield
         except Error:
             raise
+        except Malformed as error:
+            raise self._damaged(f"{problem}: {error}") from None
         except _MALFORMED:
             raise self._damaged(problem) from None
 
@@ -119,6 +122,8 @@ class Archive:
         """A newer format may have other rules for all the rest, so its number is looked at first."""
         if MANIFEST not in self._zip.namelist():
             raise PackageError(f"`{self.label}` is not a Ricci package: it has no {MANIFEST}")
+        if self._zip.getinfo(MANIFEST).file_size > _LARGEST_MANIFEST:
+            raise self._damaged(f"its manifest passes the limit of {_LARGEST_MANIFEST >> 20} MiB")
         with self._zip.open(MANIFEST) as member:
             manifest: dict[str, Any] = json.loads(member.read(_LARGEST_MANIFEST))
         if type(manifest["format"]) is not int or manifest["format"] < 1:

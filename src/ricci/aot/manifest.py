@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ricci.aot import schema
 from ricci.aot.nesting import Nesting
 
 WEIGHTS = "weights.safetensors"
@@ -62,6 +63,7 @@ class Manifest(NamedTuple):
 
     @staticmethod
     def parse(fields: Mapping[str, Any]) -> "Manifest":
+        schema.check(fields)
         known: dict[str, Any] = {name: fields[name] for name in Manifest._fields}
         known |= {name: [kind(**x) for x in known[name]] for name, kind in _LISTS.items()}
         return Manifest(**known)
