@@ -73,3 +73,20 @@ def test_an_index_from_data_is_checked_in_the_kernel():
 def test_a_subscript_that_passes_int64_wraps_alike_everywhere(target):
     made = ricci.op(f"y[N] = x[{' * '.join('N' * 10)} % 3] where N in 300", target=target)
     assert made(np.arange(3)).tolist() == (np.arange(300) ** 10 % 3).tolist()
+
+
+@pytest.mark.parametrize(
+    "read, size, edge",
+    [
+        ("x[N - 1].when(N > 0, 0.0)", 6, "end"),
+        ("x[N - 1].when(N % 2 == 1, 0.0)", 6, "end"),
+        ("x[N - 2]", 8, "start"),
+        ("x[x.size(0) - N]", 8, "end"),
+        ("x[x.size(0) - N - 1]", 6, "start"),
+    ],
+)
+@pytest.mark.parametrize("declared", ["x=float32[n]", "x=float32[{}]"])
+def test_the_error_names_the_edge_that_is_passed(read, size, edge, declared):
+    text = f"y[N] = {read} where N in 8"
+    with pytest.raises(IndexError, match=f"passes the {edge} of dimension 0"):
+        ricci.op(text, [declared.format(size)], target="reference")(np.zeros(size, np.float32))

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 
-from ricci.errors import ArgumentError, DivisionError, RangeError
+from ricci.errors import ArgumentError, DivisionError, LimitError, RangeError
 from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT32, INDEX, INT64, DType
 from ricci.ir.expr import Expr
@@ -20,6 +20,7 @@ from ricci.notation.source import Source, nearest, span_of
 from ricci.notation.syntax import is_axis_name, name_of, subscripts
 from ricci.notation.values import Refusal, Value
 
+_MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the digits of an exact bound
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
@@ -72,6 +73,12 @@ class Translator:
     def value(self, node: ast.expr) -> Value:
         with self.at(node):
             value = self._translate(node)
+        if (
+            value.expr.dtype is INDEX
+            and max(-value.expr.low, value.expr.high).bit_length() > _MOST_BOUND_BITS
+        ):
+            problem, cure = "this formula multiplies too many sizes", "Compute the size outside, and pass it."
+            raise self.source.error(node, problem, cure, LimitError)
         if self._in_subscript and _may_pass_int64(value.expr):
             return value.cast(INT64)  # it wraps, so no proof about the exact value may spare its check
         fits = not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high)
@@ -155,8 +162,13 @@ class Translator:
             of = (f"dimension {dimension} of `{name_of(read)}`, whose size is ", size)
             fault = self.source.fault(RangeError, node, f"an index in `{text}` is outside ", *of)
             cure = "Bound its axes with a `where`, or give a value for outside: `.outside(0.0)`."
-            edge = "the start" if index.low < 0 else "the end"
-            certain = self.source.fault(RangeError, read, f"`{text}` passes {edge} of ", *of, cure=cure)
+            certain = [
+                (
+                    within,
+                    self.source.fault(RangeError, read, f"`{text}` passes the {edge} of ", *of, cure=cure),
+                )
+                for within, edge in ((index >= 0, "start"), (index < size, "end"))
+            ]
             indices.append(self.ranges.checked(index, (index >= 0) & (index < size), fault, certain))
         return indices
 

@@ -1,6 +1,6 @@
 """Range analysis: settles each bound now, at the call, or in the kernel, whichever is earliest."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from math import prod
 
@@ -41,21 +41,26 @@ class Ranges:
             self.requirements.append(Requirement(unless | holds, fault))
             self.facts.append(holds)
 
-    def checked(self, value: Expr, ok: Expr, fault: Fault, certain: Fault | None = None) -> Expr:
-        """`value`, where `ok` must hold. `certain` is the error for a failure that data play no part in."""
+    def checked(
+        self, value: Expr, ok: Expr, fault: Fault, certain: Sequence[tuple[Expr, Fault]] = ()
+    ) -> Expr:
+        """`value`, where `ok` must hold. `certain` has its parts, with errors for failures on any data."""
         empty = ops.any_of(ops.extent(axis) <= 0 for axis in self.domain)
         if empty is ops.TRUE or proves(ok, self.facts + self.guards):
             return value
-        holds = ~ops.all_of(self.guards) | ok
+        skipped = ~ops.all_of(self.guards)
+        holds, parts = skipped | ok, [(skipped | part, error) for part, error in certain or [(ok, fault)]]
         if not any(e.op in (Prim.READ, Prim.SCALAR, Prim.CHECK) for e in walk([holds])):
             axes = [axis for axis in self.domain if axis in holds.free]
             # Any one point gives a necessary condition. For a monotonic index, the corners' suffice too.
             for corner in _corners(value, axes):
-                self.require(substitute(holds, corner), certain or fault, unless=empty)
+                for part, error in parts:
+                    self.require(substitute(part, corner), error, unless=empty)
             if not axes or proves(ok, self.facts + self.guards):
                 return value
-            if (everywhere := _try_all_points(holds, axes)) is not None:
-                self.require(everywhere, certain or fault, unless=empty)
+            if _has_few_points(holds, axes):
+                for part, error in parts:
+                    self.require(_at_all_points(part, axes), error, unless=empty)
                 return value
         return ops.make(Prim.CHECK, value.dtype, (value, ok), fault)
 
@@ -70,11 +75,13 @@ def _corners(value: Expr, axes: list[Expr]) -> Iterator[dict[Expr, Expr]]:
         yield {axis: last[axis] if rises[axis] == top else ops.ZERO for axis in axes}
 
 
-def _try_all_points(holds: Expr, axes: list[Expr]) -> Expr | None:
+def _has_few_points(holds: Expr, axes: list[Expr]) -> bool:
     extents = [ops.extent(axis) for axis in axes]
     if holds.free != set(axes) or not all(extent.is_const for extent in extents):
-        return None
-    if prod(extent.attr for extent in extents) > _MOST_POINTS_TRIED:
-        return None
-    grid = np.ix_(*(np.arange(extent.attr) for extent in extents))
+        return False
+    return bool(prod(extent.attr for extent in extents) <= _MOST_POINTS_TRIED)
+
+
+def _at_all_points(holds: Expr, axes: list[Expr]) -> Expr:
+    grid = np.ix_(*(np.arange(ops.extent(axis).attr) for axis in axes))
     return ops.TRUE if evaluate([holds], dict(zip(axes, grid)))[0].all() else ops.FALSE
