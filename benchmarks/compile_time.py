@@ -32,8 +32,7 @@ SHAPES: dict[str, Callable[[int, int], str]] = {
         f"t{k}[N, C] = t{k - 1}[N, C] * {k} + sin(t{k - 1}[N, C])"
     ),
     "stencils, each reading the last at two places": lambda k, n: (
-        f"t{k}[N, C] = t{k - 1}[N, C - 1].outside(0.0) + {k} * t{k - 1}[N, C + 1].outside(0.0)"
-        " where C in 128"
+        f"t{k}[N, C] = t{k - 1}[N, C - 1].outside(0.0) + {k} * t{k - 1}[N, C + 1].outside(0.0) where C in 128"
     ),
     "stencils that shrink a variable size": lambda k, n: (
         f"v{k}[N] = v{k - 1}[N] + {k} * v{k - 1}[N + 1] where N in v{k - 1}.size(0) - 1"
@@ -75,7 +74,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--statements", type=int, nargs=2, default=(100, 1000), metavar=("FEW", "MANY"))
     options = parser.parse_args(arguments)
     few, many = options.statements
-    print(f"| Program | {few:,} statements | {many:,} | Time grows | Source grows |\n|---|---:|---:|---:|---:|")
+    print(
+        f"| Program | {few:,} statements | {many:,} | Time grows | Source grows |\n|---|---:|---:|---:|---:|"
+    )
     # A process for each, since the compiler remembers what it has made.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for shape in SHAPES:

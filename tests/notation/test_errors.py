@@ -151,8 +151,8 @@ def test_declaration_error(marked, problem, cure):
         (None, {}, ArgumentTypeError, "a string of index notation, not NoneType"),
         (" " * 1_000_001, {}, LimitError, "the limit is 1,000,000"),
         ("y[N] = " + "-" * 200 + "x[N]", {}, LimitError, "nests more than 150"),
-        ("y[N] = x[N]" + " + 1" * 50_000, {}, LimitError, "nests more than 150"),
-        ("y[N] = " + "(" * 5000 + "x[N]" + ")" * 5000, {}, NotationError, "nested"),
+        ("y[N] = x[N]" + " + 1" * 5000, {}, LimitError, "nests more than 150"),
+        ("y[N] = " + "(" * 5000 + "x[N]" + ")" * 5000, {}, LimitError, "nests more than 150"),
         (
             f"y[] +=! 1 where {' in 1, '.join(MANY_AXES)} in 1",
             {"inputs": []},

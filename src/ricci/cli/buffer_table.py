@@ -10,6 +10,7 @@ from ricci.cli.sheet import Row, Sheet, printable
 from ricci.errors import ArgumentError, LimitError
 from ricci.memory.planning import MOST_BLOCKS
 from ricci.memory.problem import Block
+from ricci.notation.characters import remark_on
 
 _NUMBERS = ("lower", "upper", "size")
 _COLUMNS = ("id", *_NUMBERS)
@@ -71,7 +72,8 @@ class BufferTable:
         if any(cell.strip() for cell in row.cells[len(self.sheet.names) :]):
             raise ValueError(
                 f"it has {len(row.cells)} cells, and the header {len(self.sheet.names)}. "
-                f"Name each column, and quote a cell that holds {self.sheet.delimiter!r}"
+                f"Name each column, and quote a cell that holds {self.sheet.delimiter!r}."
+                + remark_on("".join(re.findall("[\u201c-\u201f]", "".join(row.cells))))
             )
         if empty := [name for name in _COLUMNS if not self._cell(row, name)]:
             raise ValueError(f"it has no {', '.join(empty)}")
@@ -89,4 +91,5 @@ class BufferTable:
         try:
             return whole_numbers.parse(cell, marks)
         except ValueError as error:
-            raise ValueError(f"{name} `{printable(cell)}` {error}") from None
+            remark = remark_on(re.sub(r"\s", " ", cell))
+            raise ValueError(f"{name} `{printable(cell)}` {error}{remark and '.'}{remark}") from None

@@ -3,9 +3,12 @@
 import codecs
 import os
 import sys
+from contextlib import nullcontext
 from pathlib import Path
 
-from ricci.errors import ArgumentError
+from ricci.errors import ArgumentError, LimitError
+
+MOST_BYTES = 16 << 20
 
 
 def read_program(argument: str) -> str:
@@ -17,9 +20,12 @@ def read_program(argument: str) -> str:
 
 def read_text(argument: str, what: str) -> str:
     try:
-        content = sys.stdin.buffer.read() if argument == "-" else Path(argument).read_bytes()
+        with nullcontext(sys.stdin.buffer) if argument == "-" else Path(argument).open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
     except OSError as error:
         raise ArgumentError(f"cannot read the {what} file `{argument}`: {error.strerror}") from None
+    if len(content) > MOST_BYTES:
+        raise LimitError(f"the {what} file `{argument}` is larger than the limit of {MOST_BYTES >> 20} MiB")
     # Windows PowerShell's `>` writes UTF-16. Only comments may hold more than ASCII, so a byte that
     # does not decode is harmless there, and the parser points at it anywhere else.
     is_wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))

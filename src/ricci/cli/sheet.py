@@ -10,8 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ricci.errors import ArgumentError, LimitError
+from ricci.notation.characters import remark_on
 
 MOST_BYTES = 64 * 2**20
+MOST_LINES = 2_000_000  # a spreadsheet may save all of its 2**20 rows, though they are blank
+LONGEST_LINE = 1_000_000
 _MOST_TITLE_LINES = 1_000
 _DELIMITERS = ",;\t|"
 _MARKS = {codecs.BOM_UTF8: "utf-8", codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
@@ -38,7 +41,11 @@ class Sheet:
             text = "\0"
         if "\0" in text:
             raise ArgumentError(f"{self.name} is not a text file. Save it as CSV, in UTF-8.")
+        if max(text.count("\n"), text.count("\r")) > MOST_LINES:
+            raise LimitError(f"{self.name} has more than the limit of {MOST_LINES:,} lines")
         self.lines = io.StringIO(text, newline="").readlines()
+        if max(map(len, self.lines), default=0) > LONGEST_LINE:
+            raise LimitError(f"{self.name} has a line of more than the limit of {LONGEST_LINE:,} characters")
         first, self.delimiter = self._find_header(required)
         self.header = next(self._rows_from(first))
         self.names = _names(self.header.cells)
@@ -107,7 +114,7 @@ class Sheet:
                 if not (missing := [name for name in required if name not in names]):
                     return number, delimiter
                 if (found := len(required) - len(missing)) > nearest:
-                    nearest, hint = found, f". Line {number + 1} lacks {', '.join(missing)}"
+                    nearest, hint = found, f". Line {number + 1} lacks {', '.join(missing)}.{remark_on(line)}"
         raise ArgumentError(f"{self.name} has no header with the columns {', '.join(required)}{hint}")
 
     def _rows_from(self, first: int) -> Iterator[Row]:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.notation import syntax
+from ricci.notation.characters import remark_on
 from ricci.notation.script import Script
 from ricci.runtime.arguments import missing
 
@@ -50,7 +51,10 @@ def _described(name: Any, given: Any) -> dict[str, Any]:
     dtype, shape = (given.get("dtype"), given.get("shape")) if isinstance(given, dict) else (None, None)
     if not isinstance(dtype, str) or not _NAME.fullmatch(dtype) or not isinstance(shape, list | tuple):
         raise ArgumentError(
-            f'the input `{name}` needs a type and a shape: {{"dtype": "float32", "shape": [4, 8]}}'
+            f'the input `{name}` needs a type and a shape: {{"dtype": "float32", "shape": [4, 8]}}.'
+            + remark_on(
+                "".join(x for x in (dtype, *(given if isinstance(given, dict) else ())) if isinstance(x, str))
+            )
         )
     for size in shape:
         if not ((type(size) is int and size >= 0) or (isinstance(size, str) and _SIZE.fullmatch(size))):

@@ -141,7 +141,7 @@ class _Interpreter:
                 return self._bounded(node, node.value)
             case ast.Name(id=name):
                 if name not in self.names:
-                    raise self._error(node, f"nothing defines `{name}`", nearest(name[:100], self.names))
+                    raise self._error(node, f"nothing defines `{name}`", nearest(name, self.names))
                 return self.names[name]
             case ast.List():
                 return list(map(inner, node.elts))

@@ -12,8 +12,12 @@ from typing import Any
 from ricci.cutlass.instances import AMPERE, AUTO, BY_CUTLASS, FLOAT8, HOPPER, NONE, SCALINGS, TYPES, Instance
 from ricci.cutlass.names import instance_named, nearest_name
 from ricci.errors import ArgumentError, LimitError
+from ricci.notation import characters
 
 MOST_COMBINATIONS = 10_000
+MOST_CHARACTERS = 1_000_000
+LONGEST_TEXT = 1_000
+_DEEP_KEY = re.compile(r"(?m)^(?:[^.#=\n]*+\.){100}")  # `tomllib` takes time in the square of a key's parts
 _OPERANDS = ("float16", "bfloat16", *FLOAT8, "int8")
 _RESULTS = (*_OPERANDS, "float32", "int32")
 _SPELLINGS = {theirs: ours for ours, theirs in TYPES.items()}
@@ -72,6 +76,8 @@ def _shape(value: Any) -> tuple[int, ...]:
 def _text(value: Any) -> str:
     if not isinstance(value, str) or not value:
         raise _Unfit("It takes some text, in quotes.")
+    if len(value) > LONGEST_TEXT:
+        raise _Unfit(f"It takes at most {LONGEST_TEXT:,} characters.")
     return value
 
 
@@ -125,7 +131,11 @@ class _Reader:
         found = {}
         for key, value in given.items():
             if key not in readers:
-                raise self.error(family, key, f"there is no key `{key:.60}`. {_cure(key, list(readers))}")
+                raise self.error(
+                    family,
+                    key,
+                    f"there is no key `{key:.60}`.{characters.remark_on(key)} {_cure(key, list(readers))}",
+                )
             is_one_shape = (
                 readers[key] is _shape and isinstance(value, list) and set(map(type, value)) == {int}
             )
@@ -141,7 +151,9 @@ class _Reader:
         try:
             return read(value)
         except _Unfit as cure:
-            raise self.error(family, key, f"`{key}` cannot be `{value!s:.200}`. {cure}") from None
+            raise self.error(
+                family, key, f"`{key}` cannot be `{value!s:.200}`.{characters.remark_on(str(value))} {cure}"
+            ) from None
 
     def family(self, number: int, own: Mapping[str, Any], shared: Mapping[str, list[Any]]) -> Family:
         given = {**shared, **self.table(own, number, _SHARED | {"name": _text})}
@@ -153,11 +165,22 @@ class _Reader:
         return Family(label, choices, given.get("include", ()), given.get("exclude", ()))
 
 
+def _culprit(text: str, complaint: str) -> str:
+    """`tomllib` gives a place, and only in its message."""
+    place = re.search(r"line (\d+), column (\d+)\)$", complaint)
+    found = text.split("\n")[int(place[1]) - 1][int(place[2]) - 1 :].removesuffix("\r") if place else ""
+    return f" It stops at {characters.named(found[0])}." if found else ""
+
+
 def parse(text: str, file: str) -> Config:
+    if len(text) > MOST_CHARACTERS:
+        raise LimitError(f"`{file}` has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}")
+    if _DEEP_KEY.search(text):
+        raise LimitError(f"`{file}` has a key that nests more than 100 levels deep")
     try:
         document = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise ArgumentError(f"`{file}` is not valid TOML: {error}") from None
+        raise ArgumentError(f"`{file}` is not valid TOML: {error}.{_culprit(text, str(error))}") from None
     reader, listed = _Reader(text, file), document.get("family", [])
     listed = [listed] if isinstance(listed, dict) else listed
     if not isinstance(listed, list) or not all(isinstance(family, dict) for family in listed):

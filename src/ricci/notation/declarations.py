@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from ricci.errors import ArgumentTypeError, LimitError
 from ricci.ir.dtypes import TENSOR_TYPES, DType
+from ricci.notation import characters
 from ricci.notation.source import Source, Span, nearest
 from ricci.notation.syntax import is_axis_name
 
@@ -58,7 +59,11 @@ def parse_declarations(texts: Iterable[str], constants: Mapping[str, float]) -> 
 def parse_declaration(text: str, constants: Mapping[str, float]) -> Declaration:
     if not isinstance(text, str):
         raise ArgumentTypeError(f"an input is declared by a string such as 'x=float32[N]', not {text!r}")
+    text = re.sub(r"\s", " ", text.removeprefix("\ufeff")).rstrip(" ;")
     source = Source(text)
+    if stray := re.search("[^ -~]", text):
+        problem = f"{characters.named(stray[0])} is not part of a declaration"
+        raise source.error(Span(*stray.span()), problem, "Use plain ASCII.")
     found = _DECLARATION.fullmatch(text)
     if not found:
         cure = "Write `x=float32[N:4096, 128]` for a tensor, or `eps=float32` for a scalar."
@@ -72,11 +77,12 @@ def parse_declaration(text: str, constants: Mapping[str, float]) -> Declaration:
             raise source.error(Span(*found.span(2)), f"a scalar cannot be {dtype}", "Use a wider type.")
         return Declaration(found[1], dtype, None)
     shape, at = [], found.start(3)
-    for part in found[3].rstrip().removesuffix(",").split(",") if found[3].strip() else ():
+    parts = found[3].rstrip().removesuffix(",").split(",") if found[3].strip() else []
+    if len(parts) > HIGHEST_RANK:
+        raise source.error(Span(*found.span(3)), f"the rank is above {HIGHEST_RANK}", kind=LimitError)
+    for part in parts:
         shape.append(_dimension(source, Span(at, at + len(part)), constants))
         at += len(part) + 1
-    if len(shape) > HIGHEST_RANK:
-        raise source.error(Span(*found.span(3)), f"the rank is above {HIGHEST_RANK}", kind=LimitError)
     return Declaration(found[1], dtype, tuple(shape))
 
 

@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 from ricci.errors import LimitError, NotationError
@@ -10,6 +11,7 @@ from ricci.ir.dtypes import DType
 from ricci.ir.expr import Expr
 from ricci.ir.tensor import Program, Tensor
 from ricci.notation import syntax
+from ricci.notation.characters import remark_on
 from ricci.notation.declarations import LARGEST_SIZE, Declaration, parse_declarations
 from ricci.notation.source import Source, nearest
 from ricci.notation.statements import elaborate
@@ -138,23 +140,24 @@ class Script:
             role = "size" if role == "size" else known.role
             self.parameters[name] = Parameter(name, role, known.declaration, known.first_use or use)
         elif role == "tensor" or not self._is_bound_elsewhere(name, role):
-            self.parameters[name] = Parameter(name, role or self._role_of(name), None, use)
+            self.parameters[name] = Parameter(name, role or self._first_roles.get(name, "tensor"), None, use)
 
     def _is_bound_elsewhere(self, name: str, role: Role | None) -> bool:
         is_axis = is_axis_name(name) and role != "size"
         return is_axis or name in self.constants or name in self.carried_sizes or name in BUILT_IN_NAMES
 
-    def _role_of(self, name: str) -> Role:
-        """For a name first met in `name.dtype()`, which suits tensors and scalars alike."""
-        uses = (use for statement in self.statements for use in _uses(statement, True))
-        return next((role for use, role in uses if use.id == name and role), "tensor")
+    @cached_property
+    def _first_roles(self) -> dict[str, Role]:
+        """For names first met in `name.dtype()`, which suits tensors and scalars alike."""
+        uses = [use for statement in self.statements for use in _uses(statement, True)]
+        return {use.id: role for use, role in reversed(uses) if role}
 
     def _outputs(self, names: Sequence[str] | None) -> tuple[str, ...]:
         results = list(dict.fromkeys(statement.name for statement in self.statements))
         for name in names or ():
             if name not in results:
                 cure = nearest(str(name), results, f"The statements give {', '.join(results)}.")
-                raise NotationError(f"no statement gives the output `{name}`. {cure}")
+                raise NotationError(f"no statement gives the output `{name}`.{remark_on(str(name))} {cure}")
         if names is not None and not 0 < len(set(names)) == len(names):
             raise NotationError(f"`outputs` must name at least one result, and each once: got {list(names)}")
         return tuple(names or [self.statements[-1].name])

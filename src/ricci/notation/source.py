@@ -5,9 +5,11 @@ import difflib
 import sys
 import traceback
 import warnings
+from bisect import bisect
 from collections.abc import Iterable
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import cached_property
+from itertools import accumulate, takewhile
 from typing import NamedTuple, TypeAlias
 
 from ricci.errors import Error, NotationError
@@ -15,6 +17,7 @@ from ricci.ir.expr import Expr
 from ricci.ir.tensor import Fault
 
 _CONTEXT = 70  # characters shown on each side of the caret
+_LONGEST_GUESSED = 40  # characters of a name; comparing two takes time in their square
 _OWN_MODULES = ("ricci.", "torch._dynamo.")  # a call passes through Dynamo, to hide the compiler from it
 
 
@@ -35,18 +38,22 @@ def span_of(place: Place) -> Span:
 class Source:
     text: str
 
+    @cached_property
+    def _line_starts(self) -> list[int]:
+        """Every read gets an excerpt for its fault, so counting lines each time would be quadratic."""
+        return list(accumulate((len(line) + 1 for line in self.text.split("\n")), initial=0))
+
     def quote(self, place: Place) -> str:
         start, stop = span_of(place)
         return " ".join(self.text[start:stop].split())
 
     def excerpt(self, place: Place, cure: str = "") -> str:
         start, stop = span_of(place)
-        opening = self.text.rfind("\n", 0, start) + 1
-        closing = self.text.find("\n", start) % (len(self.text) + 1)
+        number = bisect(self._line_starts, min(start, len(self.text)))
+        opening, closing = self._line_starts[number - 1], self._line_starts[number] - 1
         left, stop = max(opening, start - _CONTEXT), min(stop, closing, start + _CONTEXT)
         before = self.text[left:start].lstrip()
         line = before + self.text[start : min(closing, stop + _CONTEXT)]
-        number = self.text.count("\n", 0, start) + 1
         label = f"  line {number}: "
         shown = "".join(c if c.isprintable() else " " for c in line).rstrip()
         caret = " " * len(label + before) + "^" * max(1, stop - start)
@@ -67,5 +74,5 @@ class Source:
 
 def nearest(name: str, known: Iterable[str], otherwise: str = "") -> str:
     """A cure for a name that is not known."""
-    matches = difflib.get_close_matches(name, list(known), 1)
+    matches = difflib.get_close_matches(name, list(known), 1) if len(name) <= _LONGEST_GUESSED else []
     return f"Did you mean `{matches[0]}`?" if matches else otherwise

@@ -3,16 +3,18 @@
 import ast
 import keyword
 import re
-import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import islice, pairwise
 
 from ricci.errors import ArgumentTypeError, LimitError
+from ricci.notation import characters
 from ricci.notation.source import Source, Span
 
 MOST_CHARACTERS = 1_000_000
+MOST_STATEMENTS = 10_000
+LONGEST_STATEMENT = 20_000  # characters, without comments and white space
 DEEPEST_NESTING = 150
 
 REDUCTIONS = {
@@ -91,7 +93,8 @@ def parse(text: str) -> tuple[Source, list[Assignment]]:
         raise ArgumentTypeError(f"a program is a string of index notation, not {type(text).__name__}")
     if len(text) > MOST_CHARACTERS:
         raise LimitError(f"the program has {len(text):,} characters; the limit is {MOST_CHARACTERS:,}")
-    source = Source(re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff")))
+    # An editor shows each of these as the end of a line, so a comment must not run on past it.
+    source = Source(re.sub(r"\r\n?|[\x85\u2028\u2029]", "\n", text.removeprefix("\ufeff")))
     parser = _Parser(source)
     statements = [parser.statement(span) for span in parser.statement_spans()]
     if not statements:
@@ -106,8 +109,7 @@ class _Parser:
         self.source = source
         code = re.sub(r"#.*|\\[ \t]*\n|[^\S\n]", lambda m: " " * len(m[0]), source.text)
         if stray := re.search(r"[^\n -~]|[\\{}$?@]", code):
-            described = unicodedata.name(stray[0], f"U+{ord(stray[0]):04X}").lower()
-            problem = f"the character {stray[0]!r} ({described}) is not part of the notation"
+            problem = f"{characters.named(stray[0])} is not part of the notation"
             raise source.error(Span(*stray.span()), problem, "Outside comments, use plain ASCII.")
         code = re.sub(_NAME, lambda m: "_" * len(m[0]) if m[0] in _KEYWORDS else m[0], code)
         self.code = code.replace("`", "'")
@@ -153,9 +155,21 @@ class _Parser:
 
     def statement_spans(self) -> list[Span]:
         whole = Span(0, len(self.code))
-        breaks = self._outside_brackets(r";|\n(?= *\w)", whole)
-        cuts = [cut for cut in breaks if cut[0] == ";" or self._head(cut.end())[1]]
-        return [span for span in self._split(whole, cuts) if self.code[span.start : span.stop].strip()]
+        breaks = self._outside_brackets(r";[;\s]*|\n(?= *\w)", whole)
+        cuts = (cut for cut in breaks if cut[0] != "\n" or self._head(cut.end())[1])
+        # A statement has at most one cut on each side.
+        parts = self._split(whole, list(islice(cuts, 2 * MOST_STATEMENTS + 2)))
+        spans = [span for span in parts if self.code[span.start : span.stop].strip()]
+        if len(spans) > MOST_STATEMENTS:
+            problem = f"the program has more than the limit of {MOST_STATEMENTS:,} statements"
+            at = self._trimmed(spans[MOST_STATEMENTS])
+            raise self.source.error(at, problem, "Split it into several ops.", LimitError)
+        for span in spans:
+            if (length := sum(map(len, self.code[span.start : span.stop].split()))) > LONGEST_STATEMENT:
+                problem = f"the statement has {length:,} characters; the limit is {LONGEST_STATEMENT:,}"
+                cure = "Split it into several statements."
+                raise self.source.error(self._trimmed(span), problem, cure, LimitError)
+        return spans
 
     def _trimmed(self, span: Span) -> Span:
         part = self.code[span.start : span.stop]
@@ -228,6 +242,10 @@ class _Parser:
         try:
             root = ast.parse(text, mode="eval").body
         except SyntaxError as error:
+            if error.msg.startswith("too many nested"):
+                raise self._too_deep(span) from None
+            if "int_max_str_digits" in error.msg:
+                raise self.source.error(span, "an integer here does not fit int64") from None
             at = span.start + (error.offset - 1 if error.offset else len(text))
             cure = "Look for a missing operand, operator, comma or `;` here."
             raise self.source.error(Span(at, at + 1), error.msg.split(". ")[0], cure) from None

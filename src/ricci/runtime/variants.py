@@ -5,13 +5,14 @@ import warnings
 from collections.abc import Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ricci import forks, targets
-from ricci.errors import ArgumentError, TargetError
+from ricci.errors import ArgumentError, LimitError, TargetError
+from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
-from ricci.ir.tensor import Program, Tensor
+from ricci.ir.tensor import Program, Recur, Reduce, Tensor, Write, span_in, volume
 from ricci.notation.script import Script
 from ricci.runtime import offers, runner
 from ricci.runtime.arguments import Arguments, in_order, missing
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from ricci.runtime.tuner import Outcome
 
 _MOST_PREVIEWED = 32
+MOST_POINTS = 2**62  # a kernel counts them in 64 bits
 
 
 @dataclass
@@ -33,6 +35,13 @@ class Variant:
     program: Program
     executables: dict[Hashable, Executable] = field(default_factory=dict)
     fault_words: dict[Device, runner.FaultWord] = field(default_factory=dict)
+
+    @cached_property
+    def points(self) -> dict[Expr, str]:
+        """Of the statements that may have too many. A map cannot, or its result could not be allocated."""
+        looping = (s for s in self.program.statements if isinstance(s, Reduce | Recur | Write))
+        counts = {volume(s.domain): s.origins for s in looping if not span_in(s)}
+        return {count: ", ".join(names) for count, names in counts.items() if count.high > MOST_POINTS}
 
     def executable(self, target: Target) -> Executable:
         key = target.name, target.capabilities
@@ -121,6 +130,9 @@ class Variants:
         for requirement in variant.program.requirements if checked else ():
             if not value_of(requirement.holds, sizes):
                 raise requirement.fault.exception(lambda size: value_of(size, sizes))
+        for points, name in variant.points.items() if checked else ():
+            if (count := value_of(points, sizes)) > MOST_POINTS:
+                raise LimitError(f"the statement for `{name}` runs over {count:,} points; the limit is 2**62")
         return variant, signature
 
     def preview(self, args: Sequence[Any], by_name: Mapping[str, Any], checked: bool = False) -> Preview:
