@@ -51,6 +51,10 @@ def _program(text: str) -> None:
     ricci.op(text)
     made = ricci.op(text, INPUTS, target="reference")
     made.source()
+    if len(text) % 8 == 0:  # a share goes on, since these stages cost ten times as much
+        compiled = ricci.op(text, INPUTS, target="cpu" if len(text) % 16 else "cuda:sm_90a")
+        compiled.source()
+        compiled.grad().source()
 
 
 _DECLARATIONS = Texts(
@@ -143,8 +147,9 @@ _SAVED = {
 def _saved_op(content: bytes) -> None:
     saved_ops.folder().mkdir(parents=True, exist_ok=True)
     saved_ops.path_of("fuzzed").write_bytes(content)
+    found = ricci.ops.fuzzed
     catalogue.forget("fuzzed")
-    ricci.ops.fuzzed.source()
+    found.source()
 
 
 PARSERS = {

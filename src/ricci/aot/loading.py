@@ -16,7 +16,7 @@ from ricci.aot.instance import Instance, open_library
 from ricci.aot.manifest import Manifest, family_of
 from ricci.aot.nesting import flattened, nested
 from ricci.aot.paths import path_from
-from ricci.errors import ArgumentError, ArgumentTypeError, StorageError, TargetError
+from ricci.errors import AllocationError, ArgumentError, ArgumentTypeError, StorageError, TargetError
 from ricci.ir.dtypes import INT64, TENSOR_TYPES
 from ricci.runtime.arrays import HOST, NUMPY, Place, is_torch, library_of, like, threads_asked_for
 
@@ -222,7 +222,10 @@ class Package:
         held = next((x for x in self._manifest.held if name in (x.name, *x.aliases)), None)
         if held is None:
             raise ArgumentError(f"the package holds no {name!r}. `ricci inspect --json` lists what it holds.")
-        return np.empty(list(map(int, held.shape)), TENSOR_TYPES[held.type].numpy)
+        try:
+            return np.empty(list(map(int, held.shape)), TENSOR_TYPES[held.type].numpy)
+        except (MemoryError, ValueError) as error:
+            raise AllocationError(f"cannot allocate `{name}`: {error}") from None
 
     def save(self, path: str | os.PathLike[str], *, state: bool = False) -> None:
         """Writes the weights as safetensors. With `state`, `ricci.load(weights=)` resumes from the file."""

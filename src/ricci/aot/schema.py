@@ -40,9 +40,9 @@ class Malformed(ValueError):
 def check(fields: Mapping[str, Any]) -> None:
     json.dumps(fields, allow_nan=False, ensure_ascii=False).encode()  # Python reads more than JSON allows
     _check(fields, _MANIFEST, "")
-    roles = {parameter["name"]: parameter["role"] for parameter in fields["parameters"]}
-    inputs = {name for name, role in roles.items() if role not in ("output", "weight", "state")}
-    outputs = {name for name, role in roles.items() if role == "output"}
+    roles = [(parameter["name"], parameter["role"]) for parameter in fields["parameters"]]
+    inputs = {name for name, role in roles if role not in ("output", "weight", "state")}
+    outputs = {name for name, role in roles if role == "output"}
     taken = {name for nesting in fields["takes"].values() for name in _names_in(nesting, "takes")}
     _need(inputs <= taken, "takes")
     _need(set(_names_in(fields["returns"], "returns")) <= inputs | outputs, "returns")
