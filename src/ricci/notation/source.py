@@ -18,7 +18,8 @@ from ricci.ir.tensor import Fault
 
 _CONTEXT = 70  # characters shown on each side of the caret
 _LONGEST_GUESSED = 40  # characters of a name; comparing two takes time in their square
-_OWN_MODULES = ("ricci.", "torch._dynamo.")  # a call passes through Dynamo, to hide the compiler from it
+# A call passes through decorators, and through Dynamo, to hide the compiler from it.
+_OWN_MODULES = ("ricci.", "contextlib", "torch._dynamo.")
 
 
 class Span(NamedTuple):
