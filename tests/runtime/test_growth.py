@@ -29,6 +29,7 @@ def growth(step, early, late):
         for cache in caches:
             if cache.cache_parameters()["maxsize"]:
                 cache.cache_clear()
+        sys._clear_type_cache()  # it holds names that NumPy makes anew in each call
         while gc.collect():
             pass
         counts.append(sys.getallocatedblocks())
