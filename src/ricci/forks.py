@@ -11,6 +11,8 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from ricci.errors import TargetError
+
 _PATIENCE_SECONDS = 60.0  # the forking thread may hold something that a compilation needs
 _state = threading.Condition()
 _busy: set[int] = set()  # threads
@@ -24,8 +26,7 @@ _OPENMP_USERS = ("torch", "ricci.targets.cpu.runtime", "ricci.aot.instance")
 @contextmanager
 def held_off(is_awaited: bool = False) -> Iterator[None]:
     """A fork that waits goes first, unless this is work for which another such block may be waiting."""
-    thread = threading.get_ident()
-    if thread in _busy:
+    if _is_traced() or (thread := threading.get_ident()) in _busy:
         yield
         return
     try:
@@ -39,10 +40,24 @@ def held_off(is_awaited: bool = False) -> Iterator[None]:
             _state.notify_all()
 
 
+def _is_traced() -> bool:
+    """Dynamo would warn of a thread's identity, where a compiled function makes an op."""
+    compiler = getattr(sys.modules.get("torch"), "compiler", None)
+    return compiler is not None and compiler.is_dynamo_compiling()
+
+
 def brief_lock() -> "threading.RLock":
     """For the life of the process, and never held while waiting. It is free in a child."""
     _brief_locks.append(lock := threading.RLock())
     return lock
+
+
+def refusal(target: str) -> TargetError:
+    """A driver would wait for threads that the child does not have."""
+    return TargetError(
+        f"{target} was in use before this process was forked, so it cannot be used here."
+        " Use the cpu target, or start processes with `spawn`."
+    )
 
 
 def in_child(function: Callable[[], object]) -> None:

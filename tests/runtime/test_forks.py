@@ -5,7 +5,7 @@ import os
 import pytest
 
 from tests.runtime.processes import output_of, start
-from tests.support.effort import usually
+from tests.support.effort import thorough, usually
 from tests.support.toolchains import require_target
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
@@ -70,6 +70,23 @@ print(staged(few, places).sum())
     *refusals, on_host, in_parent = lines_of(code)
     assert ["before this process was forked" in line for line in refusals] == [True, True]
     assert (on_host, in_parent) == ("(5.0, None)", "5.0")
+
+
+@thorough
+@pytest.mark.parametrize("name", ["cpu", "opencl"])
+def test_a_package_that_the_parent_ran(name, tmp_path):
+    code = f"""
+path = {str(tmp_path / "sum.ricci")!r}
+ricci.package(ricci.op(SUM), path, targets=["{require_target(name)}"], example_inputs=[x])
+loaded = ricci.load(path)
+loaded(x)
+in_child(lambda: loaded(x)[0])
+in_child(lambda: ricci.load(path)(x)[0])
+print(loaded(x)[0])
+"""
+    *in_children, in_parent = lines_of(code)
+    expected = "4096.0" if name == "cpu" else "before this process was forked"
+    assert [expected in line for line in in_children] == [True, True] and in_parent == "4096.0"
 
 
 @pytest.mark.parametrize("method", usually("fork", among=["fork", "spawn", "forkserver"]))

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+import weakref
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
@@ -10,6 +11,7 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import NDArray
 
+from ricci import forks
 from ricci.aot import archive, fitting
 from ricci.aot.calls import Call, Inputs, prepare
 from ricci.aot.instance import Instance, open_library
@@ -21,6 +23,9 @@ from ricci.ir.dtypes import INT64, TENSOR_TYPES
 from ricci.runtime.arrays import HOST, NUMPY, Place, is_torch, library_of, like, threads_asked_for
 
 _MOST_PREPARED = 1024
+_packages: "weakref.WeakSet[Package]" = weakref.WeakSet()
+_opened: set[str] = set()  # families of devices
+_lost: set[str] = set()  # those of them that a fork has left behind
 
 
 def load(
@@ -99,6 +104,7 @@ class Package:
         self._is_flat = list(manifest.takes.values()) == [{"parameter": name} for name in self._names]
         self._writes = any(argument.role == "updated" for argument in self._inputs)
         self._is_bare = manifest.returns.get("parameter") in self._outputs and len(self._outputs) == 1
+        _packages.add(self)
 
     def __call__(self, /, *args: Any, **named: Any) -> Any:
         given = args if self._is_flat and not named else self._flattened(args, named)
@@ -169,7 +175,10 @@ class Package:
                 f"the arguments are on {place}, but the package was loaded for {self._wanted}"
             )
         where = Place(kind, place.ordinal)
-        with self._lock:
+        if kind in _lost:
+            raise forks.refusal(kind)
+        _opened.add(kind)
+        with forks.held_off(), self._lock:
             if where not in self._instances:
                 if self._instances and self._has_memory:
                     raise ArgumentError(
@@ -194,7 +203,7 @@ class Package:
 
     def wait(self) -> None:
         """Waits for the GPU, and raises a fault that a kernel has reported there."""
-        for instance in list(self._instances.values()):
+        for instance in [found for place, found in list(self._instances.items()) if place.kind not in _lost]:
             with instance.waiting:
                 instance.do("wait", instance.stream)
 
@@ -236,6 +245,13 @@ class Package:
 
     def __repr__(self) -> str:
         return f"<ricci package {self._manifest.signature}>"
+
+
+@forks.in_child
+def _lose_gpus() -> None:
+    _lost.update(_opened - {"cpu"})
+    for package in _packages:
+        package._prepared, package._latest, package._usual = {}, None, ((lambda _: False), None, None)
 
 
 def _array_key(array: Any) -> Any:

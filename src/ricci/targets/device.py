@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ricci import forks
-from ricci.errors import AllocationError, TargetError
+from ricci.errors import AllocationError
 from ricci.ir.dtypes import DType
 from ricci.ir.kernel import Kernel
 from ricci.schedules.capabilities import Capabilities
@@ -243,13 +243,10 @@ class Accelerator(Device):
         return word.handle, word
 
     def disown(self) -> None:
-        """In a forked child, where the driver would wait for threads that it no longer has."""
+        """For a forked child. Its methods are replaced, so that no ordinary call pays for a check."""
 
         def refuse(*_: object) -> NoReturn:
-            raise TargetError(
-                f"{self.target.name} was in use before this process was forked, so it cannot be used here."
-                " Use the cpu target, or start processes with `spawn`."
-            )
+            raise forks.refusal(self.target.name)
 
         vars(self).update(dict.fromkeys(["entered", "load", "allocate", "upload", "download"], refuse))
         vars(self)["synchronize"] = lambda: None
