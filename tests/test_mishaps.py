@@ -75,7 +75,7 @@ def check_stored():
     assert "2 *" not in ricci.ops.kept._definition and store.everything() == [RECORD]
 
 
-@pytest.mark.parametrize("moment", usually("caching", "saving", "recording", among=KILLS))
+@pytest.mark.parametrize("moment", usually("saving", "recording", among=KILLS))
 def test_a_kill(moment, tmp_path):
     store_some()
     (tmp_path / "made.ricci").write_text("earlier")

@@ -9,9 +9,13 @@ import numpy as np
 import pytest
 
 import ricci
-from tests.support.effort import EFFORT
+from tests.support.effort import EFFORT, usually
 
 THREADS = 8
+
+pytestmark = pytest.mark.parametrize(
+    "target", usually("cpu", among=["cpu", "reference", "opencl", "vulkan"]), indirect=True
+)
 
 
 @pytest.fixture(autouse=True)
