@@ -30,6 +30,8 @@ def _simpler(trial: Trial) -> Iterator[Trial]:
     program = trial.program
 
     def with_statements(statements, outputs):
+        if program.faulty:  # a fault that no output needs may go unnoticed
+            outputs = list(dict.fromkeys(map(_made_by, statements)))
         return replace(trial, program=replace(program, statements=statements, outputs=outputs))
 
     for count in range(1, len(program.statements)):

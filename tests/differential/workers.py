@@ -1,5 +1,6 @@
 """Runs trials in other processes."""
 
+import faulthandler
 import multiprocessing
 import traceback
 import warnings
@@ -30,7 +31,9 @@ class Worker(local):
     pool = None
 
     def verdict_on(self, trial, target):
-        self.pool = self.pool or ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
+        self.pool = self.pool or ProcessPoolExecutor(
+            1, multiprocessing.get_context("spawn"), faulthandler.enable
+        )
         try:
             return self.pool.submit(verdict_on, trial, target).result()
         except BrokenProcessPool:

@@ -286,3 +286,8 @@ def test_results_are_kept_apart_across_calls_and_threads(target):
         kept = list(threads.map(work, range(8)))
     for seed, (x, results) in enumerate(zip(inputs, kept)):
         same(np.stack(results), np.stack([x @ x.sum(0) * (seed + repeat) for repeat in range(10)]))
+
+
+def test_a_kernel_may_be_left_with_no_arrays(target):
+    text = "a[N] |=! x[N, C] == 3; b[] min=! a[N].cast(`int32`); y[] +=! bitwise_and(b[], 6).when(a[N])"
+    assert ricci.op(text, target=target)(np.zeros((2, 0), np.float32)) == 0

@@ -202,7 +202,7 @@ def _check(trial: Trial, target: str) -> bool:
                 spoiled = arrays[rng.choice(risky).name]
                 spoiled.flat[rng.choice([0, -1, rng.randrange(spoiled.size)])] = 0
             got, expected = _outcomes(trial, ops, arrays)
-            if _is_refusal(got, trial, target):
+            if _is_refusal(got, trial, target) or _needs_no_fault(program, sizes, got, expected):
                 continue
             if compare(program, [*program.outputs, *arrays], got, expected, 0 in sizes.values()):
                 compared = True
@@ -215,6 +215,12 @@ def _outcomes(trial: Trial, ops: list[Any], arrays: dict[str, Array]) -> list[li
     return [
         outcome(op, {n: _laid_out(a, trial.layouts.get(n, "dense")) for n, a in arrays.items()}) for op in ops
     ]
+
+
+def _needs_no_fault(program: Program, sizes: dict[str, int], got: Any, expected: Any) -> bool:
+    """The place of the best of one term does not depend on that term."""
+    has_one_term = "arg" in program.text and 1 in sizes.values()
+    return program.faulty and has_one_term and isinstance(expected, ricci.Error) and isinstance(got, list)
 
 
 def _is_refusal(got: Any, trial: Trial, target: str) -> bool:

@@ -52,6 +52,9 @@ def _choose_device(cl: Any) -> Any:
 
 class OpenCLDevice(Accelerator):
     most_kept = 2048
+    loads_on_threads = (
+        False  # builds take turns anyway, and the context should not belong to a thread that ends
+    )
 
     def __init__(self) -> None:
         super().__init__()

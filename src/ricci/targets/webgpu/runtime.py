@@ -168,7 +168,7 @@ class WebGpuDevice(Accelerator):
             )
 
     def _new_group(self, layout: Any, constant_bytes: int, arrays: Sequence[Part]) -> Any:
-        if (needed := max(part.size for part in arrays)) > (largest := self.largest_array):
+        if (needed := max((part.size for part in arrays), default=0)) > (largest := self.largest_array):
             raise LimitError(
                 f"an array of {needed:,} bytes is past the limit of {self.description}, {largest:,}"
             )
