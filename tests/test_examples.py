@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ricci
+from tests.support.effort import on_opencl_only_if_thorough
 
 
 def test_shortest_paths():
@@ -38,6 +39,7 @@ def test_selective_scan():
 
 
 def test_paged_decoding_streams(compiled_target, capsys):
+    on_opencl_only_if_thorough(compiled_target)
     from examples import paged_decoding
 
     paged_decoding.main(compiled_target)

@@ -5,7 +5,7 @@ import pytest
 
 import ricci
 from ricci.errors import ArgumentError, LimitError, NotationError, RangeError
-from tests.support.effort import only_if_thorough
+from tests.support.effort import on_opencl_only_if_thorough, only_if_thorough
 from tests.support.gradients import check_gradient
 from tests.support.sequences import CASES, RAGGED, RECURRENCES, check, largest
 
@@ -42,6 +42,7 @@ def test_first_and_second_derivatives(name):
 
 @pytest.mark.parametrize("name", ["logsumexp", "linear", "viterbi", "diffusion", "matrix by matrix"])
 def test_compiled_gradients(name, compiled_target):
+    on_opencl_only_if_thorough(compiled_target)
     found = []
     for target in ("reference", compiled_target):
         op, arguments, wrt = _differentiable(CASES[name], target, (2, 35, 5))
@@ -184,6 +185,7 @@ def test_a_long_row_is_summed_accurately():
     ("dtype", "length", "count"), [("float32", 5003, 64), ("int64", 2500, 3), ("uint8", 64, 64)]
 )
 def test_the_largest_of_long_rows(dtype, length, count, target):
+    on_opencl_only_if_thorough(target)
     x = np.random.default_rng(5).integers(0, 200, (3, length)).astype(dtype)
     x[1, 2:] = -np.inf if dtype == "float32" else np.iinfo(dtype).min
     found = ricci.op(f"i[T, J] argtop=! x[T, E] where J in {count}", target=target)(x)

@@ -125,6 +125,7 @@ def test_compiling_waits_for_no_compiler_and_binding_meets_its_errors() -> None:
             loads[entry.source] += 1
             if entry.source == last.source:
                 raise TargetError("it does not compile")
+            return entry
 
     device = Failing()
     executable = compile_program(decoder(1, 2, 2, 8, 24), device.target, device=device)

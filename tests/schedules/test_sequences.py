@@ -9,7 +9,7 @@ import pytest
 
 import ricci
 from ricci.errors import LimitError, RangeError
-from tests.support.effort import seeded
+from tests.support.effort import on_opencl_only_if_thorough, seeded
 from tests.support.parameters import choosing, random_mix
 from tests.support.sequences import CASES, RAGGED, RECURRENCES, check
 from tests.support.toolchains import require_target
@@ -55,6 +55,7 @@ def test_a_linear_recurrence_is_a_scan_only_where_rows_are_few(target_name):
 
 
 def test_one_long_linear_recurrence_is_shared_out(compiled_target):
+    on_opencl_only_if_thorough(compiled_target)
     rng, count = np.random.default_rng(0), 150_001
     a, x = rng.choice(np.float32([-1, 1]), count), rng.integers(-3, 4, count).astype(np.float32)
     op = ricci.op("h[T] = a[T] * h[T - 1].outside(0.0) + x[T]", target=compiled_target)

@@ -34,3 +34,9 @@ def seeded(examples: int) -> Callable[[Callable[..., None]], Any]:
     seeds = range(SEED << 20, (SEED << 20) + max(1, int(examples * EFFORT)))
     chosen = settings(max_examples=len(seeds), phases=[Phase.explicit, Phase.generate])
     return lambda test: chosen(given(seed=st.sampled_from(seeds))(test))
+
+
+def on_opencl_only_if_thorough(target: str) -> None:
+    """PoCL takes seconds over a large kernel, and the stand-in runs the same schedules."""
+    if target == "opencl":
+        only_if_thorough()

@@ -175,7 +175,8 @@ class Kernels:
         if max(abs(alpha), abs(beta)) > torch.finfo(torch.float32).max:
             raise ArgumentError("`alpha` and `beta` must fit float32")
         if kernel is not None and kernel not in self.names:
-            raise ArgumentError(f"the set has no kernel `{kernel}`. {nearest(str(kernel), self.names)}")
+            guess = nearest(str(kernel), self.names, longest=2 * max(map(len, self.names), default=0))
+            raise ArgumentError(f"the set has no kernel `{kernel}`. {guess}")
         for d in self._results(operands, out_dtype, kernel):
             for scaling in operands.scalings():
                 problem = operands.problem(d, scaling, alpha, beta, bool(fast_accumulation))

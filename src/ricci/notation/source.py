@@ -73,7 +73,7 @@ class Source:
         return Fault(kind, (*problem, self.excerpt(place, cure)))
 
 
-def nearest(name: str, known: Iterable[str], otherwise: str = "") -> str:
+def nearest(name: str, known: Iterable[str], otherwise: str = "", longest: int = _LONGEST_GUESSED) -> str:
     """A cure for a name that is not known."""
-    matches = difflib.get_close_matches(name, list(known), 1) if len(name) <= _LONGEST_GUESSED else []
+    matches = difflib.get_close_matches(name, list(known), 1) if len(name) <= longest else []
     return f"Did you mean `{matches[0]}`?" if matches else otherwise

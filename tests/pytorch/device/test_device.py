@@ -18,7 +18,7 @@ from tests.support.toolchains import require_target  # noqa: E402
 @pytest.mark.parametrize("name", ["vulkan", "opencl", "directx"])
 def test_the_registered_device(name):
     # The targets differ only below the device's code, and PoCL takes long over each kernel.
-    chosen = "anywhere" if name == "opencl" and EFFORT <= 1 else ""
+    chosen = "anywhere and not example" if name == "opencl" and EFFORT <= 1 else ""
     arguments = [str(Path(__file__).with_name("registered.py")), "-q", "-p", "no:cacheprovider", "-k", chosen]
     code = f"import pytest; raise SystemExit(pytest.main({json.dumps(arguments)}))"
     child = start(code, TARGET_UNDER_TEST=require_target(name), PYTEST_ADDOPTS="")
