@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, settings
 
 from ricci import targets
 from tests.support.effort import EFFORT
-from tests.support.platforms import PLATFORMS, SUITE, is_chosen
+from tests.support.platforms import PLATFORMS, SHARES, SUITE, is_chosen
 from tests.support.toolchains import (
     COMPILED_TARGETS,
     STAND_IN,
@@ -82,7 +82,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def _marks(name: str) -> list[pytest.MarkDecorator]:
-    is_sampled = name in PLATFORMS and not _NAMED_TARGETS
+    is_sampled = name in SHARES and not _NAMED_TARGETS
     return [pytest.mark.gpu] * (name == "cuda") + [pytest.mark.platform(name)] * is_sampled
 
 
