@@ -121,8 +121,7 @@ class Bound:
         offsets = [value(region.offset) for region in executable.regions]
         self.regions = list(zip(outline.wiring.hosts, offsets, [value(r.size) for r in executable.regions]))
         kernels = [(_entry(launch, value), value(launch.blocks)) for launch in outline.kernels]
-        absent = {entry.source: entry for entry, _ in kernels if not device.has_loaded(entry)}
-        if len(absent) > 1 and device.loads_on_threads:
+        if len(absent := {entry.source: entry for entry, _ in kernels if not device.has_loaded(entry)}) > 1:
             with ThreadPoolExecutor() as compilers:
                 list(compilers.map(device.load, absent.values()))
         launchers = [_launcher(device, entry, blocks) if blocks > 0 else None for entry, blocks in kernels]

@@ -137,7 +137,6 @@ class Chain:
 class Device(ABC):
     target: Target
     most_kept = sys.maxsize  # kernels that stay loaded though no launcher holds them
-    loads_on_threads = True
 
     def __init__(self) -> None:
         self._loaded: dict[str, Any] = {}
@@ -164,7 +163,7 @@ class Device(ABC):
 
     def load_ahead(self, entry: Entry) -> None:
         """On another thread. If that fails, `load` tries again and raises the error."""
-        if self.loads_on_threads and (self, entry.source) not in _loading:
+        if (self, entry.source) not in _loading:
             _loading.setdefault((self, entry.source), threading.Lock())
             _compilers.submit(self.load, entry)
 

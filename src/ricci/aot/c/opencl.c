@@ -90,15 +90,17 @@ static int opencl_prepare(Device* device, const Dispatch* dispatch, ricci_error*
               dispatch->kernel->threads, most);
 }
 
-/* An array that a kernel takes twice is one part. */
+/* Arrays that start together share the longest part: NVIDIA's driver can crash on releasing one of two. */
 static int enqueue(const OpenCl* gpu, const Dispatch* dispatch, void** parts, ricci_error* error) {
   const char* doing = "launching a kernel";
   const Kernel* kernel = dispatch->kernel;
   const uint64_t *slots = dispatch->slots, *bytes = dispatch->buffer_bytes;
   void* handle = gpu->kernels[dispatch->number];
-  for (int i = 0, first; i < kernel->buffer_count; ++i) {
-    for (first = 0; slots[first] != slots[i] || bytes[first] != bytes[i];) ++first;
-    if (first == i) TRY(new_part(gpu, slots[i], bytes[i], &parts[i], error));
+  for (int i = 0, first = 0; i < kernel->buffer_count; ++i) {
+    uint64_t longest = 0;
+    for (int other = kernel->buffer_count - 1; other >= 0; --other)
+      if (slots[other] == slots[i]) first = other, longest = bytes[other] > longest ? bytes[other] : longest;
+    if (first == i) TRY(new_part(gpu, slots[i], longest, &parts[i], error));
     TRY(cl_checked(cl.clSetKernelArg(handle, i, sizeof *parts, &parts[first]), doing, error));
   }
   for (int i = 0, place = kernel->buffer_count; i < kernel->number_count; ++i, ++place)

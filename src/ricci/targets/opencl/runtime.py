@@ -6,8 +6,8 @@ import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import cached_property, lru_cache
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -50,11 +50,33 @@ def _choose_device(cl: Any) -> Any:
         raise TargetError(f"the opencl target found no device ({error}). {cure}") from None
 
 
+class Part(NamedTuple):
+    """Some bytes of a buffer."""
+
+    buffer: Any
+    offset: int
+    size: int
+
+
+def _start(memory: Handle) -> tuple[Any, int]:
+    return memory[:2] if type(memory) is Part else (memory, 0)
+
+
+def _buffers(handles: Sequence[Handle]) -> list[Any]:
+    """Parts become sub-buffers for one launch, and those that start together share the longest.
+
+    NVIDIA's driver crashes on releasing a sub-buffer while a shorter one with the same start is alive.
+    """
+    sizes: dict[tuple[Any, int], int] = {}
+    for handle in handles:
+        if type(handle) is Part:
+            sizes[handle[:2]] = max(handle.size, sizes.get(handle[:2], 0))
+    made = {(buffer, offset): buffer.get_sub_region(offset, size) for (buffer, offset), size in sizes.items()}
+    return [made[handle[:2]] if type(handle) is Part else handle for handle in handles]
+
+
 class OpenCLDevice(Accelerator):
     most_kept = 2048
-    loads_on_threads = (
-        False  # builds take turns anyway, and the context should not belong to a thread that ends
-    )
 
     def __init__(self) -> None:
         super().__init__()
@@ -74,7 +96,6 @@ class OpenCLDevice(Accelerator):
         self.target = replace(target, device=f"{self.description}, {device.max_compute_units} units")
         self.is_gpu = bool(device.type & pyopencl.device_type.GPU)
         self.flush_bytes = min(256 << 20, device.max_mem_alloc_size) * self.is_gpu
-        self._parts = lru_cache(4096)(self._new_part)
         # A kernel object holds its arguments, and NVIDIA's driver can crash if threads share a queue.
         self._lock = threading.RLock()
 
@@ -122,14 +143,15 @@ class OpenCLDevice(Accelerator):
             raise LimitError(f"the kernel needs more threads than {self.description} can number")
         kernel = self.load(entry)
 
+        def enqueue(arguments: Sequence[Any]) -> None:
+            for index, argument in enumerate(arguments):
+                kernel.set_arg(index, argument)
+            self.cl.enqueue_nd_range_kernel(self._queue, kernel, (blocks * entry.threads,), (entry.threads,))
+
         def launch(arguments: Sequence[Any], queue: Any) -> None:
             numbers = [np.array(n, t.numpy)[()] for n, t in zip(arguments[entry.buffers :], entry.numbers)]
             with self._reporting("launching a kernel"):
-                for index, argument in enumerate([*arguments[: entry.buffers], *numbers]):
-                    kernel.set_arg(index, argument)
-                self.cl.enqueue_nd_range_kernel(
-                    self._queue, kernel, (blocks * entry.threads,), (entry.threads,)
-                )
+                enqueue([*_buffers(arguments[: entry.buffers]), *numbers])
 
         return launch
 
@@ -146,26 +168,22 @@ class OpenCLDevice(Accelerator):
             return memory
 
     def part(self, memory: Handle, offset: int, size: int) -> Handle:
-        return self._parts(memory, offset, size) if size else memory
-
-    def _new_part(self, memory: Handle, offset: int, size: int) -> Handle:
-        with self._reporting("dividing a buffer"):
-            if (whole := memory.associated_memobject) is not None:  # a part cannot be divided again
-                memory, offset = whole, offset + memory.offset
-            return memory.get_sub_region(offset, size)
+        buffer, start = _start(memory)
+        return Part(buffer, start + offset, size) if size else memory
 
     def free(self, memory: Handle) -> None:
         with self._reporting("freeing a buffer"):
-            self._parts.cache_clear()  # or they would keep it
             memory.release()
 
     def upload(self, memory: Handle, array: NDArray[Any]) -> None:
+        buffer, start = _start(memory)
         with self._reporting("copying to the device"):
-            self.cl.enqueue_copy(self._queue, memory, array.reshape(-1).view(np.uint8))
+            self.cl.enqueue_copy(self._queue, buffer, array.reshape(-1).view(np.uint8), dst_offset=start)
 
     def download(self, array: NDArray[Any], memory: Handle) -> None:
+        buffer, start = _start(memory)
         with self._reporting("copying from the device"):
-            self.cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), memory)
+            self.cl.enqueue_copy(self._queue, array.reshape(-1).view(np.uint8), buffer, src_offset=start)
 
     def mark(self, queue: Any) -> Any:
         with self._reporting("timing a kernel"):
