@@ -23,7 +23,7 @@ from benchmarks.measure import machine, median_times
 from benchmarks.operators import Operator, operators
 from examples import mnist, resnet
 from ricci.aot.architectures import targets_named
-from ricci.aot.fitting import machine as this_machine
+from ricci.aot.loading.fitting import machine as this_machine
 from ricci.cli.inspect import report_on
 from ricci.targets import find_target
 from ricci.targets.cpu.compiler import find_compiler

@@ -11,9 +11,9 @@ from unittest.mock import patch
 
 import ricci
 from ricci.cli.buffer_table import BufferTable
+from ricci.compilation import linker
 from ricci.memory import planning, skyline
 from ricci.memory.problem import Block
-from ricci.runtime import linker
 
 # From a source of randomness, a buffer's number and the count of buffers, to its first step and its length.
 SHAPES: dict[str, Callable[[Random, int, int], tuple[int, int]]] = {

@@ -13,8 +13,9 @@ import ricci
 from benchmarks import measure
 from benchmarks.operators import Operator, operators
 from ricci import targets
-from ricci.runtime.pipeline import compile_program
-from ricci.runtime.workbench import Problem, Workbench
+from ricci.compilation.pipeline import compile_program
+from ricci.runtime.measuring.workbench import Workbench
+from ricci.runtime.problem import Problem
 
 _PRODUCTS = ("maxplus", "gemm_f32")
 

@@ -17,26 +17,28 @@ __version__ = "0.1.0"
 
 # Each loads on first use, so that a process which only runs a package never imports the compiler.
 _HOMES = {
-    **dict.fromkeys(("Op", "op", "synchronize"), "runtime.op"),
-    "asarray": "runtime.device_arrays",
+    **dict.fromkeys(("Op", "op"), "runtime.op"),
+    "asarray": "runtime.arrays.resident",
     "device": "torch_hooks",
     "einsum": "library.einsum",
     "explain": "torch_hooks",
-    "load": "aot.loading",
+    "load": "aot.loading.package",
     "ops": "library.named",
     "package": "packages",
-    "profile": "runtime.profiler",
+    "profile": "runtime.measuring.profiler",
+    "synchronize": "runtime.fault_words",
 }
 
 if TYPE_CHECKING:
     from ricci import compat, cutlass, train, tropical
-    from ricci.aot.loading import load
+    from ricci.aot.loading.package import load
     from ricci.library.einsum import einsum
     from ricci.library.named import ops
     from ricci.packages import package
-    from ricci.runtime.device_arrays import asarray
-    from ricci.runtime.op import Op, op, synchronize
-    from ricci.runtime.profiler import profile
+    from ricci.runtime.arrays.resident import asarray
+    from ricci.runtime.fault_words import synchronize
+    from ricci.runtime.measuring.profiler import profile
+    from ricci.runtime.op import Op, op
     from ricci.torch_hooks import device, explain
 else:
 

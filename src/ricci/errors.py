@@ -63,3 +63,8 @@ class UnsupportedError(Error, NotImplementedError):
 
 class InternalError(Error, AssertionError):
     """One of Ricci's own stages produced invalid IR."""
+
+
+def first_line(cause: object) -> str:
+    """Of another library's error, for quoting in a message."""
+    return str(cause).strip().partition("\n")[0][:500] or type(cause).__name__

@@ -20,7 +20,7 @@ _forking: set[int] = set()
 _brief_locks: "list[threading.RLock]" = []
 _taken: "list[threading.RLock]" = []
 lost_openmp = False  # whether it may have had threads before a fork: a parallel region would wait for them
-_OPENMP_USERS = ("torch", "ricci.targets.cpu.runtime", "ricci.aot.instance")
+_OPENMP_USERS = ("torch", "ricci.targets.cpu.runtime", "ricci.aot.loading.instance")
 
 
 @contextmanager

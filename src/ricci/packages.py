@@ -6,17 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ricci.aot import destinations, nesting
+from ricci.aot import nesting
 from ricci.aot.architectures import targets_named
-from ricci.aot.c_text import c_name
 from ricci.aot.contents import Contents
 from ricci.aot.families import FAMILIES
 from ricci.aot.manifest import family_of
 from ricci.aot.op_routines import returned, routines_of
 from ricci.aot.packaging import write_package, write_project
 from ricci.aot.paths import path_from
+from ricci.aot.printing.c_text import c_name
 from ricci.errors import ArgumentTypeError, UnsupportedError
-from ricci.runtime.arrays import is_array
+from ricci.files import check_file
+from ricci.runtime.arrays.libraries import is_array
 from ricci.runtime.op import Op
 from ricci.targets.device import Target
 
@@ -48,7 +49,7 @@ def package(
     destination, name = Path(os.path.realpath(destination)), c_name((file or destination.resolve()).stem)
     if folder is None:
         _check_linkable(chosen)
-        destinations.check_file(destination)
+        check_file(destination)
     contents = _contents(thing, chosen, example_inputs)
     (write_package if folder is None else write_project)(destination, name, contents)
     return folder or file or destination

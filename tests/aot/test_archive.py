@@ -11,11 +11,14 @@ from pathlib import Path
 import pytest
 
 import ricci
-from ricci.aot import archive, destinations, fitting, loading
+from ricci.aot import archive, destinations
 from ricci.aot.archive import Member
-from ricci.aot.fitting import Gpu
+from ricci.aot.loading import fitting
+from ricci.aot.loading import package as loading
+from ricci.aot.loading.fitting import Gpu
 from ricci.aot.manifest import Library, Manifest, Variant
 from ricci.errors import PackageError, StorageError, TargetError
+from ricci.files import replacing
 from tests.support.packages import HERE
 
 FIXTURE = Path(__file__).parent / "format_1" / "affine.ricci"
@@ -197,7 +200,7 @@ def test_a_folder_gets_its_own_files_again_but_keeps_the_users(tmp_path):
 def test_a_file_that_is_replaced_keeps_its_permissions(tmp_path):
     (path := tmp_path / "m.ricci").touch(0o600)
     before = path.stat().st_mode
-    with destinations.replacing(path) as file:
+    with replacing(path) as file:
         file.write(b"new")
     assert (path.read_bytes(), path.stat().st_mode) == (b"new", before)
 

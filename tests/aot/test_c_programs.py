@@ -8,8 +8,8 @@ import pytest
 
 import ricci
 from ricci.aot import architectures, building
-from ricci.aot.c_text import c_name, fixed_file
-from ricci.aot.header import header
+from ricci.aot.printing.c_text import c_name, fixed_file
+from ricci.aot.printing.header import header
 from ricci.errors import TargetError
 from ricci.targets.cpu import machine
 from tests.support.c_interface import HOST, NAME, routines_for

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci.aot.fitting import machine
+from ricci.aot.loading.fitting import machine
 from ricci.cli.inspect import report_on
 from tests.support.toolchains import require_target
 

@@ -8,8 +8,8 @@ import pytest
 import ricci
 from ricci.aot import architectures
 from ricci.aot.listing import Listing
+from ricci.compilation.pipeline import schedules_of
 from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
-from ricci.runtime.pipeline import schedules_of
 from ricci.targets import find_target
 from ricci.tuning import records, store
 from tests.support.c_interface import HOST, Failure, Instance, image_of, routines_for

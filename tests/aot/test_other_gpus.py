@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci.aot import probes
+from ricci.aot.loading import probes
 from ricci.cli.inspect import report_on
 from ricci.errors import ArgumentError, LimitError, TargetError, UnsupportedError
 from ricci.targets import find_device

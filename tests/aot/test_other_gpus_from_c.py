@@ -5,10 +5,10 @@ from functools import cache
 import numpy as np
 import pytest
 
-from ricci.aot import lending
-from ricci.aot.c_text import fixed_file
 from ricci.aot.listing import FAULT_SITE_BYTES
-from ricci.memory.arena import ARENA_ALIGNMENT
+from ricci.aot.loading import lending
+from ricci.aot.printing.c_text import fixed_file
+from ricci.ir.tensor import BOUNDARY
 from ricci.targets import find_device
 from ricci.targets.cpu.runtime import open_library
 from ricci.targets.legalize.constants import GRID_ROW
@@ -61,7 +61,7 @@ def test_random_programs_on_vulkan(seed):
 def test_the_c_runtime_has_the_compiler_s_constants():
     assert f"GRID_ROW = {GRID_ROW} " in fixed_file("vulkan.c")
     assert f"FAULT_SITE_BYTES = {FAULT_SITE_BYTES} " in fixed_file("package.h")
-    assert f"PART_ALIGNMENT = {ARENA_ALIGNMENT} " in fixed_file("opencl_memory.c")
+    assert f"PART_ALIGNMENT = {BOUNDARY} " in fixed_file("opencl_memory.c")
 
 
 def test_tensors_may_share_an_opencl_allocation(opencl):

@@ -7,7 +7,7 @@ import pytest
 
 import ricci
 from ricci.aot import architectures
-from ricci.aot.project import project_files
+from ricci.aot.printing.project import project_files
 from tests.support.c_interface import NAME, routines_for
 from tests.support.packaged_ops import SOFTMAX_PROGRAM, softmax_op
 from tests.support.toolchains import require_cuda_tool, require_nvrtc, require_program, require_target

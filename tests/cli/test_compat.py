@@ -124,9 +124,10 @@ def test_the_single_threaded_back_end_has_one_thread():
     code = """
 import atexit
 from ricci.cli import main
-from ricci.runtime import arrays, report
+from ricci.runtime import report
+from ricci.runtime.host import host_threads
 report._MOST_TIMED_BYTES = -1
-atexit.register(lambda: print(arrays.host_threads()))
+atexit.register(lambda: print(host_threads()))
 main(["antares"])
 """
     assert output_of(start(code, BACKEND="c-scpu_win64", OMP_NUM_THREADS="3")).endswith("\n1")

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci.aot.fitting import FAMILY_ORDER
+from ricci.aot.loading.fitting import FAMILY_ORDER
 from ricci.cli import model_files
 from tests.support.packages import HERE
 from tests.support.toolchains import require_nvrtc

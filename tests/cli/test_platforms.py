@@ -9,7 +9,7 @@ import pytest
 import ricci
 from ricci import targets
 from ricci.cli import doctor
-from ricci.runtime import peaks, profiler
+from ricci.runtime.measuring import peaks, profiler
 from ricci.targets.proofs import PROOFS
 from ricci.tuning import store
 from tests.support.effort import usually

@@ -7,9 +7,10 @@ from ml_dtypes import bfloat16
 import ricci
 from ricci import targets
 from ricci.cutlass.matching import gemm_of
-from ricci.runtime import offers, rivalry
-from ricci.runtime.workbench import Problem
-from ricci.runtime.worker import Worker
+from ricci.runtime import offers
+from ricci.runtime.measuring import rivalry
+from ricci.runtime.problem import Problem
+from ricci.worker import Worker
 from tests.support.toolchains import STAND_IN, require_target
 
 _SUMS = "t[M, N] +=! a[M, K] * b[N, K]; "

@@ -12,8 +12,9 @@ from ricci.ir import ops
 from ricci.ir.expr import walk
 from ricci.ir.interpreter import evaluate, value_of
 from ricci.ir.prims import Prim
+from ricci.ir.tensor import BOUNDARY
 from ricci.memory import problem, skyline
-from ricci.memory.arena import ARENA_ALIGNMENT, Lifetime, plan
+from ricci.memory.arena import Lifetime, plan
 from ricci.memory.problem import Block
 
 N = ops.counter(Prim.SIZE, "N", 0, 2**31, hint=100)
@@ -57,7 +58,7 @@ def test_live_buffers_are_aligned_apart_and_inside(lifetimes, loans, n: int, m: 
     ]
     for life, loan, start, stop in spans:
         room = Lifetime(total, 0, 100) if loan is None else loans[loan]
-        assert start % ARENA_ALIGNMENT == 0 and 0 <= start <= stop <= value(room.size)
+        assert start % BOUNDARY == 0 and 0 <= start <= stop <= value(room.size)
         assert room.first <= life.first and life.last <= room.last
     for (a, a_loan, a_start, a_stop), (b, b_loan, b_start, b_stop) in combinations(spans, 2):
         if a_loan == b_loan and a.first <= b.last and b.first <= a.last:

@@ -5,11 +5,11 @@ import pytest
 
 import ricci
 from ricci import targets
+from ricci.compilation import linker
+from ricci.compilation.pipeline import compile_program
 from ricci.ir import monoids, ops
 from ricci.ir.dtypes import FLOAT32
 from ricci.ir.tensor import Map, Program, Reduce, Tensor, tensor_over
-from ricci.runtime import linker
-from ricci.runtime.pipeline import compile_program
 from tests.support.effort import seeded
 from tests.support.transformer import decoder
 from tests.support.whole_programs import bind, expected, random_inputs, run

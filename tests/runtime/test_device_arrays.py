@@ -12,7 +12,7 @@ import torch
 import ricci
 from ricci import targets
 from ricci.errors import AllocationError
-from ricci.runtime.spares import Spares
+from ricci.runtime.arrays.spares import Spares
 
 _X = np.arange(-20, 22, dtype=np.float32).reshape(6, 7)
 

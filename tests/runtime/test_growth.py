@@ -9,6 +9,7 @@ import pytest
 
 import ricci
 from ricci.runtime import runner
+from ricci.runtime.fault_words import FaultWord
 from tests.support.effort import EFFORT
 from tests.support.toolchains import require_target
 
@@ -77,13 +78,13 @@ def test_ops():
 
 
 def test_ops_whose_faults_a_device_holds(monkeypatch):
-    monkeypatch.setattr(runner.FaultWord, "every", [])
+    monkeypatch.setattr(FaultWord, "every", [])
     monkeypatch.setattr(runner, "_WORDS_BETWEEN_SWEEPS", 1)
     name = require_target("opencl")
     x, good, bad = (ricci.asarray(array, name) for array in (X[0], PLACES, PLACES + 8))
     for places in (bad, *[good] * 5):
         ricci.op("y[N] = x[i[N]]")(x, places)
         gc.collect()
-    assert len(runner.FaultWord.every) == 2
+    assert len(FaultWord.every) == 2
     with pytest.raises(IndexError):
         ricci.synchronize()

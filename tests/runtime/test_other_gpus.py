@@ -7,7 +7,7 @@ import pytest
 import ricci
 from ricci import targets
 from ricci.errors import ArgumentError, RangeError
-from ricci.runtime.runner import FaultWord
+from ricci.runtime.fault_words import FaultWord
 from tests.support.toolchains import HIP_STAND_INS, METAL_STAND_IN, require_target
 
 torch = pytest.importorskip("torch")

@@ -12,8 +12,9 @@ import ricci
 from ricci import targets
 from ricci.ir.interpreter import value_of
 from ricci.ir.work import work_of
-from ricci.runtime import peaks, profiler, report
-from ricci.runtime.workbench import Problem
+from ricci.runtime import report
+from ricci.runtime.measuring import peaks, profiler
+from ricci.runtime.problem import Problem
 from tests.support.effort import usually
 from tests.support.toolchains import require_target
 

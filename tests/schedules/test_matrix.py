@@ -6,8 +6,8 @@ import pytest
 from ml_dtypes import bfloat16, float8_e4m3fn
 
 import ricci
+from ricci.compilation.pipeline import schedules_of
 from ricci.errors import LimitError
-from ricci.runtime.pipeline import schedules_of
 from ricci.transforms import packing
 from ricci.tuning import records, store
 from tests.support.effort import seeded

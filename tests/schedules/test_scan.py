@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from ricci import targets
+from ricci.compilation.pipeline import compile_program, schedules_of
 from ricci.errors import InternalError, LimitError, RangeError
 from ricci.ir import monoids, ops
 from ricci.ir.dtypes import FLOAT32, INDEX, INT32, INT64, TENSOR_TYPES
@@ -17,7 +18,6 @@ from ricci.ir.prims import Prim
 from ricci.ir.printer import show_statement
 from ricci.ir.tensor import Fault, Map, Program, Scan, Tensor, own_indices, tensor_over
 from ricci.ir.verify import verify_program
-from ricci.runtime.pipeline import compile_program, schedules_of
 from ricci.targets.cuda.compiler import compile_image
 from tests.support.direct import run_program, sources
 from tests.support.effort import seeded

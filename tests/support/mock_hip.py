@@ -8,8 +8,10 @@ from typing import Any
 
 import pytest
 
-from ricci.aot import architectures, building, instance, loading, packaging
+from ricci.aot import architectures, building, packaging
 from ricci.aot.listing import Listing
+from ricci.aot.loading import instance
+from ricci.aot.loading import package as loading
 from ricci.aot.routine import Routine
 from ricci.targets.hip import driver
 from ricci.targets.hip.compiler import compile_code_object

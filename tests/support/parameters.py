@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 from unittest import mock
 
-from ricci.runtime import scheduler
+from ricci.compilation import scheduler
 from ricci.schedules.schedule import Parameters, Schedule
 
 Chooser = Callable[[Schedule[Any]], Parameters]

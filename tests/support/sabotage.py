@@ -4,7 +4,7 @@ import os
 import time
 from dataclasses import replace
 
-from ricci.runtime import trials
+from ricci.runtime.measuring import trials
 
 _BODY = "int64_t block) {\n"
 

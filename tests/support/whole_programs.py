@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from ricci.compilation.executable import Executable
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import interpret
 from ricci.ir.tensor import Program
-from ricci.runtime.executable import Executable
 from ricci.runtime.runner import Bound, shape_of
 from ricci.targets.device import Accelerator, Device
 

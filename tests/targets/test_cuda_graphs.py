@@ -12,9 +12,9 @@ import pytest
 
 import ricci
 from ricci import targets
+from ricci.compilation.pipeline import compile_program
 from ricci.ir.dtypes import FLOAT16, FLOAT32
-from ricci.runtime.arrays import Layout
-from ricci.runtime.pipeline import compile_program
+from ricci.runtime.arrays.layouts import Layout
 from ricci.runtime.runner import Bound
 from ricci.runtime.signature import symbolic_signature
 from ricci.targets.cuda import graphs

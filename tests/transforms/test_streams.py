@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci.runtime import scheduler
+from ricci.compilation import scheduler
 from ricci.runtime.report import Report
 from ricci.transforms import fusion
 from tests.support.attention import VARIATIONS, Sizes

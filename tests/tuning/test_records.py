@@ -13,8 +13,8 @@ import pytest
 
 import ricci
 from ricci import cli, targets
-from ricci.runtime.pipeline import schedules_of
-from ricci.runtime.workbench import Problem
+from ricci.compilation.pipeline import schedules_of
+from ricci.runtime.problem import Problem
 from ricci.tuning import records, store
 
 SUM = "y[N] +=! x[N, C]"

@@ -15,9 +15,10 @@ import pytest
 import ricci
 from benchmarks.operators import operators
 from ricci import targets
-from ricci.runtime import trials, tuner
-from ricci.runtime.pipeline import schedules_of
-from ricci.runtime.workbench import Problem, Workbench
+from ricci.compilation.pipeline import schedules_of
+from ricci.runtime.measuring import trials, tuner
+from ricci.runtime.measuring.workbench import Workbench
+from ricci.runtime.problem import Problem
 from ricci.tuning import store
 from ricci.tuning.search import Search
 from tests.support import sabotage

@@ -13,9 +13,9 @@ from types import MappingProxyType
 from ricci import cache as disk
 from ricci import leftovers
 from ricci.aot import architectures
-from ricci.aot.kernel_files import KernelFile
+from ricci.aot.printing.kernel_files import KernelFile
+from ricci.aot.printing.sources import INCLUDE_FOLDERS, RUNTIME, Library, Programs, Sources
 from ricci.aot.routine import Routine
-from ricci.aot.sources import INCLUDE_FOLDERS, RUNTIME, Library, Programs, Sources
 from ricci.errors import StorageError, UnsupportedError
 from ricci.targets.cpu.compiler import FLAGS, find_compiler, find_cross_compiler
 

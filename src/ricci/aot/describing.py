@@ -6,9 +6,9 @@ from typing import Any
 import ricci
 from ricci.aot.architectures import features_of
 from ricci.aot.contents import Contents
-from ricci.aot.header import header_file
 from ricci.aot.listing import Listing
 from ricci.aot.manifest import WEIGHTS, Declared, Library, Manifest, Variant, family_of
+from ricci.aot.printing.header import header_file
 from ricci.aot.routine import Parameter, Routine
 from ricci.ir import ops
 from ricci.ir.printer import show

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
 from ricci.aot.routine import Routine, Step
+from ricci.compilation.executable import Launch
 from ricci.errors import InternalError
 from ricci.ir import ops
 from ricci.ir.dtypes import FLOAT32, FLOAT64, INT64, DType
@@ -12,7 +13,6 @@ from ricci.ir.prims import Prim
 from ricci.ir.tensor import Fault
 from ricci.memory import arena
 from ricci.memory.arena import Lifetime
-from ricci.runtime.executable import Launch
 
 _FAULT_WORD_BYTES = 4
 FAULT_SITE_BYTES = 512  # as in `c/package.h` and in `launches.json`

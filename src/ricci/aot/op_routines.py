@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 from ricci.aot.routine import Parameter, Routine, Step
+from ricci.compilation.pipeline import compile_program
 from ricci.errors import ArgumentError, ArgumentTypeError, Error
 from ricci.ir import ops
 from ricci.ir.dtypes import INT64
@@ -13,9 +14,8 @@ from ricci.ir.tensor import Program
 from ricci.notation.declarations import LARGEST_SIZE
 from ricci.notation.script import Script
 from ricci.runtime.arguments import Arguments, in_order, missing
-from ricci.runtime.arrays import Layout
+from ricci.runtime.arrays.layouts import Layout
 from ricci.runtime.op import Op
-from ricci.runtime.pipeline import compile_program
 from ricci.runtime.signature import (
     EXAMPLE_SIZE,
     WIDE_LOAD,

@@ -9,10 +9,11 @@ from ricci.aot.archive import Member
 from ricci.aot.building import build, library_file
 from ricci.aot.contents import Contents
 from ricci.aot.describing import manifest_of
-from ricci.aot.header import header, header_file
 from ricci.aot.manifest import WEIGHTS, Library
-from ricci.aot.project import project_files
-from ricci.aot.shader_sources import LANGUAGES, shader_files
+from ricci.aot.printing.header import header, header_file
+from ricci.aot.printing.project import project_files
+from ricci.aot.printing.shader_sources import LANGUAGES, shader_files
+from ricci.files import replacing
 from ricci.targets.sycl.compiler import runtimes_named
 
 _TRAINER = "train"
@@ -29,7 +30,7 @@ def write_package(path: Path, name: str, contents: Contents) -> None:
         libraries.append(Library(sys.platform, made.machine, library, list(made.targets), trainer))
     runtimes = [file for made in builds if "sycl" in made.targets for file in runtimes_named(made.library)]
     described = manifest_of(name, contents, libraries, runtimes).as_dict()
-    with destinations.replacing(path) as file:
+    with replacing(path) as file:
         archive.write(file, archive.with_manifest(described, members | _weights(contents)))
 
 

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
+from ricci.compilation.executable import Executable
 from ricci.ir import ops
 from ricci.ir.dtypes import DType
 from ricci.ir.expr import Expr
-from ricci.runtime.executable import Executable
 
 Role: TypeAlias = Literal[
     "input",

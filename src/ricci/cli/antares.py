@@ -15,6 +15,7 @@ from ricci.cli.program_file import read_text
 from ricci.compat import backends, compute_v1, kernel_file
 from ricci.compat.computation import Computation
 from ricci.errors import ArgumentError, TargetError
+from ricci.files import replacing
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -88,8 +89,8 @@ def _show(report: dict[str, Any], as_json: bool) -> None:
 
 
 def _write(path: Path, text: str) -> None:
-    with array_files.replacing(path) as partial:
-        partial.write_bytes(text.encode())
+    with replacing(path) as file:
+        file.write(text.encode())
 
 
 def _variable(name: str) -> str:

@@ -3,16 +3,14 @@
 import io
 import os
 import tokenize
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ricci import leftovers
 from ricci.errors import ArgumentError, ArgumentTypeError
+from ricci.files import check_file, replacing
 from ricci.ir.dtypes import BFLOAT16, TENSOR_TYPES, DType
 
 
@@ -63,41 +61,15 @@ def saved_type(array: NDArray[Any]) -> np.dtype[Any]:
     return np.dtype(np.float32) if array.dtype.name == BFLOAT16.name else array.dtype
 
 
-@contextmanager
-def _partial_file(path: Path) -> Iterator[Path]:
-    leftovers.sweep_once(path.parent)
-    partial = path.parent / leftovers.new_name()
-    try:
-        if path.exists() and not path.is_file():
-            raise ArgumentError(f"cannot write `{path}`: it is not a regular file")
-        partial.touch(exist_ok=False)
-        try:
-            yield partial
-        finally:
-            partial.unlink(missing_ok=True)
-    except OSError as error:
-        raise ArgumentError(f"cannot write `{path}`: {error.strerror or error}") from None
-
-
 def writable_path(given: str) -> Path:
     """Fails now where `save` would fail after the work."""
     if given in ("", "-") or given.endswith(("/", os.sep)):
         raise ArgumentError(f"cannot write `{given}`: give the name of a file")
     path = Path(os.path.realpath(os.path.expanduser(given)))
-    with _partial_file(path):
-        return path
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """A file to write instead. A reader sees the old file or the new one, never a part."""
-    with _partial_file(path) as partial:
-        yield partial
-        if path.exists():
-            partial.chmod(path.stat().st_mode)
-        partial.replace(path)
+    check_file(path)
+    return path
 
 
 def save(path: Path, array: NDArray[Any]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+    with replacing(path) as file:
         np.save(file, array.astype(saved_type(array), copy=False), allow_pickle=False)

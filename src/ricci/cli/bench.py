@@ -9,7 +9,8 @@ import typer
 from ricci import targets
 from ricci.cli import array_files, options, terminal
 from ricci.errors import ArgumentError, UnsupportedError
-from ricci.runtime import peaks
+from ricci.files import replacing
+from ricci.runtime.measuring import peaks
 from ricci.runtime.report import show_seconds
 
 _RATES = {
@@ -83,5 +84,5 @@ def _draw(measured: peaks.Peaks, title: str, path: Path) -> None:
     axes.set_title(title, fontsize=9, parse_math=False)
     axes.grid(alpha=0.3)
     axes.legend(loc="lower right")
-    with array_files.replacing(path) as partial:
-        figure.savefig(partial, format=path.suffix[1:].lower())
+    with replacing(path) as file:
+        figure.savefig(file, format=path.suffix[1:].lower())

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ricci.ir.dtypes import TENSOR_TYPES, DType
-from ricci.runtime.workbench import TOLERANCES
+from ricci.runtime.measuring.workbench import TOLERANCES
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from ricci.cutlass import building, config, expansion, project
 from ricci.cutlass.folder import LIBRARY, TABLE, Row
 from ricci.cutlass.instances import Shape, shown
 from ricci.errors import ArgumentError, TargetError
-from ricci.runtime.progress import progress
+from ricci.runtime.measuring.progress import progress
 from ricci.runtime.report import show_seconds, table
 
 if TYPE_CHECKING:

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
-from ricci.aot import archive, destinations, fitting
+from ricci.aot import archive, destinations
+from ricci.aot.loading import fitting
 from ricci.aot.manifest import Manifest
 from ricci.cli import options, terminal
 from ricci.ir.dtypes import TENSOR_TYPES

@@ -20,8 +20,8 @@ from ricci.notation.declarations import Declaration
 from ricci.notation.script import Script
 from ricci.notation.source import nearest
 from ricci.runtime.arguments import Arguments, missing
+from ricci.runtime.measuring.tuner import Outcome
 from ricci.runtime.op import op_of
-from ricci.runtime.tuner import Outcome
 from ricci.runtime.variants import Variants
 
 _TYPICAL_SIZE = 1024  # `source` and `explain` plan for this where a named size has no value

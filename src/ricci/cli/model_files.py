@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from ricci.cli.inputs import parse_inputs
-from ricci.errors import ArgumentError, UnsupportedError
+from ricci.errors import ArgumentError, UnsupportedError, first_line
 from ricci.notation.declarations import Declaration
 from ricci.runtime.op import Op
 
@@ -85,7 +85,7 @@ def _exported(path: Path) -> Any:
             raise ValueError("it is no zip archive")
         return torch.export.load(path)
     except Exception as error:  # PyTorch's reader has no error of its own
-        cause = str(error).strip().partition("\n")[0]
+        cause = first_line(error)
         raise ArgumentError(f"`{path}` is not a program from `torch.export.save`: {cause}") from None
 
 

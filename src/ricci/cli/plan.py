@@ -14,6 +14,7 @@ from rich.text import Text
 from ricci.cli import array_files, options, plan_picture, terminal
 from ricci.cli.buffer_table import BufferTable
 from ricci.errors import ArgumentError, StorageError
+from ricci.files import replacing
 from ricci.memory import planning
 
 _EXACT_SECONDS = 60
@@ -80,8 +81,8 @@ def plan(
             [*_rows(found, capacity, elapsed), ("output", output or "none; -o saves the plan")]
         )
     if picture:
-        with array_files.replacing(picture) as partial:
-            partial.write_bytes(plan_picture.draw(table.ids, table.blocks, found, capacity))
+        with replacing(picture) as drawing:
+            drawing.write(plan_picture.draw(table.ids, table.blocks, found, capacity))
     if capacity is not None and not fits:
         is_hopeless = capacity < found.proved_bound
         why = "no plan can fit" if is_hopeless else f"{'more ' * (seconds > 0)}--seconds may find a lower one"
@@ -101,14 +102,14 @@ def _picture_path(given: str, file: str, destination: Path | None) -> Path:
 def _save_plan(path: Path, content: bytes) -> None:
     """A plan may have taken long to find, so it goes to the temporary folder if it must."""
     try:
-        with array_files.replacing(path) as partial:
-            partial.write_bytes(content)
-    except ArgumentError as error:
+        with replacing(path) as file:
+            file.write(content)
+    except StorageError as error:
         spare = Path(tempfile.gettempdir(), f"ricci-plan-{os.urandom(4).hex()}.csv")
         try:
-            with array_files.replacing(spare) as partial:
-                partial.write_bytes(content)
-        except ArgumentError:
+            with replacing(spare) as file:
+                file.write(content)
+        except StorageError:
             raise error from None
         raise StorageError(f"{error}. The plan is in `{spare}` instead.") from None
 

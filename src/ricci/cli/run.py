@@ -20,7 +20,7 @@ from ricci.cli.timing import median_seconds
 from ricci.errors import ArgumentError, DivisionError, RangeError
 from ricci.ir.interpreter import value_of
 from ricci.ir.work import work_of
-from ricci.runtime import generation
+from ricci.runtime.measuring import generation
 from ricci.runtime.report import show_seconds
 from ricci.targets.device import Accelerator
 from ricci.transforms.simplify import drop_unused

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from ricci.compat.computation import Computation
+from ricci.compilation.pipeline import schedules_of
 from ricci.errors import ArgumentError, ArgumentTypeError, RangeError, TargetError
 from ricci.runtime.op import op_of
-from ricci.runtime.pipeline import schedules_of
 from ricci.runtime.runner import shape_of
 from ricci.torch_hooks import require_torch
 from ricci.tuning import records

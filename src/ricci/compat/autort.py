@@ -11,7 +11,7 @@ from ricci.compat.perform import perform
 from ricci.errors import ArgumentTypeError, StorageError
 from ricci.library import named
 from ricci.runtime.catalogue import Catalogue
-from ricci.runtime.profiler import profile
+from ricci.runtime.measuring.profiler import profile
 from ricci.torch_hooks import device
 
 __all__ = ["device", "download", "export", "ops", "perform", "profile"]

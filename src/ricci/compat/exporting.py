@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from ricci import torch_hooks
 from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.runtime import saved_ops
-from ricci.runtime.arrays import library_of
+from ricci.runtime.arrays.libraries import library_of
+from ricci.runtime.measuring.tuner import Outcome
 from ricci.runtime.op import Op, op_of
-from ricci.runtime.tuner import Outcome
 from ricci.runtime.variants import Variants
 
 _TUNE = re.compile(r"\s*tune\s*:\s*(\d{1,9})\s*", re.ASCII)

@@ -4,7 +4,7 @@ import sys
 import time
 from collections.abc import Callable
 
-from ricci.runtime.op import synchronize
+from ricci.runtime.fault_words import synchronize
 from ricci.runtime.report import show_seconds
 
 _LONG_ENOUGH = 0.2  # seconds

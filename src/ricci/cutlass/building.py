@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ricci import cache, leftovers
-from ricci.aot.destinations import replacing
 from ricci.cutlass import descriptions
 from ricci.cutlass.folder import LIBRARY, Measurements, read_instances, source_path
 from ricci.cutlass.instances import Instance
 from ricci.cutlass.nvcc import Nvcc
 from ricci.cutlass.project import CODES, FLAGS, HEADERS, REGISTRY, without
 from ricci.errors import StorageError, TargetError
+from ricci.files import replacing
 from ricci.targets.cpu.machine import cores
 
 _JOB_BYTES = 3500 << 20  # that nvcc takes for one of Hopper's instances, at most

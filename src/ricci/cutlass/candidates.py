@@ -9,7 +9,8 @@ from ricci.cutlass.instances import AMPERE, SCALINGS, WIDEST_BYTES, size_of
 from ricci.cutlass.matching import Gemm, Operand, gemm_of
 from ricci.cutlass.registry import TYPE_NUMBERS, Choice, Matrix, Problem, Registry
 from ricci.errors import TargetError
-from ricci.runtime import offers, workbench
+from ricci.runtime import offers
+from ricci.runtime.problem import Problem as SizedProgram
 from ricci.targets.device import Device, Launcher
 
 _SWIZZLES = (1, 4)
@@ -66,7 +67,7 @@ class _Candidates:
             if name not in wrong
         ]
 
-    def rivals(self, problem: workbench.Problem, device: Device) -> offers.Rivals | None:
+    def rivals(self, problem: SizedProgram, device: Device) -> offers.Rivals | None:
         if not device.target.name.startswith("cuda") or not (gemm := gemm_of(problem.program, problem.sizes)):
             return None
         registry, example, routines = self._registry, _example(gemm), {}

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ricci.aot.archive import MANIFEST
-from ricci.aot.destinations import replacing
 from ricci.cutlass.instances import Instance
 from ricci.cutlass.names import instance_named
 from ricci.errors import StorageError
+from ricci.files import replacing
 
 T = TypeVar("T")
 

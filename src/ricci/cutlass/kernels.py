@@ -14,8 +14,8 @@ from ricci.cutlass.instances import NONE, SCALINGS, Instance, bias_type
 from ricci.cutlass.registry import OTHER_LAYOUTS, TYPE_NUMBERS, Choice, Matrix, Problem, Registry
 from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.notation.source import nearest
-from ricci.runtime.arrays import Memory
-from ricci.runtime.torch_arrays import TORCH
+from ricci.runtime.arrays.layouts import Memory
+from ricci.runtime.arrays.tensors import TORCH
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from ricci.ir.expr import Expr, walk
 from ricci.ir.intrinsics import Action
 from ricci.ir.prims import Prim
 
-_CACHE_LINE = 64
+CACHE_LINE = 64
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +26,7 @@ class Buffer:
     writable: bool = False
     aligned: bool = True
     count: int = 0  # of a shared buffer's elements
-    boundary: int = _CACHE_LINE  # the bytes that a shared buffer's address is a multiple of
+    boundary: int = CACHE_LINE  # the bytes that a shared buffer's address is a multiple of
     # Where memory is arrays of words: those in each element of the array, and whether atomics change them.
     cell: int = 1
     is_atomic: bool = False
@@ -145,12 +145,12 @@ class Kernel:
         for buffer in self.shared:
             offsets.append(end + -end % buffer.boundary)
             end = offsets[-1] + buffer.count * buffer.dtype.size
-        return [*offsets, end + -end % _CACHE_LINE]
+        return [*offsets, end + -end % CACHE_LINE]
 
     @property
     def is_pooled(self) -> bool:
         """Whether its shared buffers are cut from one pool, which the launch provides."""
-        return any(buffer.boundary > _CACHE_LINE for buffer in self.shared)
+        return any(buffer.boundary > CACHE_LINE for buffer in self.shared)
 
 
 def operands(step: Step) -> tuple[Expr, ...]:

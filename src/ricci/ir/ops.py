@@ -264,3 +264,22 @@ _RULES: dict[Prim, Callable[..., Expr | None]] = {
     **dict.fromkeys(_WITH_UNITS, _without_unit),
     **dict.fromkeys(COMPARISONS, _comparison),
 }
+
+
+UNROLLED_POWERS = range(1, 5)
+
+
+def power(x: Expr, y: Expr) -> Expr:
+    """Small known exponents become products, quotients and roots."""
+    known = y.attr if y.is_const else None
+    if known in UNROLLED_POWERS:
+        return reduce(Expr.__mul__, [x] * int(y.attr))
+    if x.dtype.is_float and known in (0.5, -0.5):
+        return apply(Prim.SQRT if known == 0.5 else Prim.RSQRT, x)
+    if x.dtype.is_float and known in (-1, -2):
+        return 1 / (x if known == -1 else x * x)
+    return apply(Prim.POW, x, y)
+
+
+def sign(x: Expr) -> Expr:
+    return cast(x > 0, x.dtype) - cast(x < 0, x.dtype)

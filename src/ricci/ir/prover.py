@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable
 from itertools import combinations
 
 from ricci.ir import index, ops
-from ricci.ir.expr import Expr, find
+from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import Prim
 
 _MOST_FACTS_PAIRED = 12
@@ -80,7 +80,9 @@ def _is_negative(value: Expr, slack: list[Expr]) -> bool:
 
 def of_sizes(expr: Expr) -> bool:
     """Whether the value is known at the call."""
-    return all(s.op is Prim.SIZE for s in expr.free) and not find([expr], Prim.READ)
+    return all(s.op is Prim.SIZE for s in expr.free) and not any(
+        e.op in (Prim.READ, Prim.LOAD) for e in walk([expr])
+    )
 
 
 def extreme(value: Expr, upper: bool) -> Expr:

@@ -15,6 +15,7 @@ from ricci.ir.monoids import Monoid, Plain
 from ricci.ir.prims import Prim
 
 ALIGNMENT = 16  # bytes; the widest access that needs any
+BOUNDARY = 512  # bytes; what NVIDIA's OpenCL driver asks of a buffer's parts, and few ask more
 ENDLESS = ops.const(2**31 - 1)  # the extent of a ragged axis that indexes no dimension
 
 
@@ -61,6 +62,11 @@ def own_indices(axes: Iterable[Expr]) -> tuple[Expr, ...]:
 
 def volume(axes: Iterable[Expr]) -> Expr:
     return ops.product(map(ops.extent, axes))
+
+
+def length(*axes: Expr) -> int:
+    """The volume that is planned for."""
+    return ops.hint(volume(axes))
 
 
 def position(axes: Iterable[Expr]) -> Expr:

@@ -8,7 +8,7 @@ from ricci import targets
 from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.ir.dtypes import DType
 from ricci.library.semirings import Counting, Semiring
-from ricci.runtime.arrays import adopt, element_type
+from ricci.runtime.arrays.libraries import adopt, element_type
 
 
 class Operand(NamedTuple):

@@ -13,11 +13,10 @@ from ricci.errors import InternalError
 from ricci.ir import ops
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import values_of
+from ricci.ir.tensor import BOUNDARY
 from ricci.memory import problem, skyline
 from ricci.memory.problem import Block
 from ricci.memory.stacking import Heights, Pile
-
-ARENA_ALIGNMENT = 512  # bytes; what NVIDIA's OpenCL driver asks of a sub-buffer, and few ask more
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class _Planner:
     def __init__(self, lifetimes: Sequence[Lifetime], loans: Sequence[Lifetime]) -> None:
         self.lifetimes, self.loans = lifetimes, loans
         self.aligned = {
-            size: ops.ceil_divide(size, ARENA_ALIGNMENT) * ARENA_ALIGNMENT
+            size: ops.ceil_divide(size, BOUNDARY) * BOUNDARY
             for size in dict.fromkeys(life.size for life in lifetimes)
         }
         self.heights = Heights([*self.aligned.values(), *self.aligned, *(loan.size for loan in loans)])
@@ -69,7 +68,7 @@ class _Planner:
             numbers = np.flatnonzero(is_waiting & is_inside & fitting[loan.size][kind_of]).tolist()
             blocks, pile = [self.blocks[number] for number in numbers], Pile(heights)
             order, capacity = skyline.preferred(blocks, skyline.largest), ops.hint(loan.size)
-            for chosen, _ in skyline.lowest_first(blocks, order, capacity + -capacity % ARENA_ALIGNMENT):
+            for chosen, _ in skyline.lowest_first(blocks, order, capacity + -capacity % BOUNDARY):
                 (start, stop, _), size = blocks[chosen], self.lifetimes[numbers[chosen]].size
                 if heights.is_within(heights.plus(base := pile.base(start, stop), size), loan.size):
                     pile.cover(start, stop, heights.plus(base, self.aligned[size]))

@@ -10,7 +10,6 @@ from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.notation.values import UNTYPED, Refusal, Value, common_type, literal, meet
 
-_LARGEST_UNROLLED_POWER = 4
 _CAST_IT = "Cast it: ``a.cast(`int32`)``."
 
 
@@ -78,15 +77,8 @@ def power(base: Value, exponent: Value) -> Value:
         return literal(base.expr.attr ** min(exponent.expr.attr, 64 + exponent.expr.attr % 2))
     known = exponent.expr.attr if exponent.expr.is_const else None
     floats = base.weak and exponent.weak and known is not None and known < 0
-    unrolled = known in range(1, _LARGEST_UNROLLED_POWER + 1)
-    operands = meet([base, exponent], floats=floats, exactly=unrolled)
-    x, y = operands.exprs
-    if unrolled:
-        return operands.result(reduce(Expr.__mul__, [x] * int(exponent.expr.attr)))
-    if operands.dtype.is_float and known in (0.5, -0.5, -1, -2):
-        root = ops.apply(Prim.SQRT if known == 0.5 else Prim.RSQRT, x)
-        return operands.result(1 / x if known == -1 else 1 / (x * x) if known == -2 else root)
-    return operands.result(ops.apply(Prim.POW, x, y))
+    operands = meet([base, exponent], floats=floats, exactly=known in ops.UNROLLED_POWERS)
+    return operands.result(ops.power(*operands.exprs))
 
 
 def unsigned(value: Value) -> Value:
@@ -117,8 +109,7 @@ def _rounded_to_integer(op: Prim, value: Value) -> Value:
 
 def _sign(value: Value) -> Value:
     operands = meet([value])
-    (x,) = operands.exprs
-    return operands.result(ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype))
+    return operands.result(ops.sign(*operands.exprs))
 
 
 class Function(NamedTuple):

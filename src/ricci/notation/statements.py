@@ -11,17 +11,7 @@ from ricci.ir import ops
 from ricci.ir.dtypes import DType
 from ricci.ir.expr import Expr, substitute
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import (
-    Map,
-    Program,
-    Recur,
-    Reduce,
-    Requirement,
-    Statement,
-    Tensor,
-    Write,
-    tensor_over,
-)
+from ricci.ir.tensor import Map, Program, Recur, Reduce, Requirement, Statement, Tensor, Write, tensor_over
 from ricci.notation.axes import bind_axes
 from ricci.notation.declarations import dtype_named
 from ricci.notation.expressions import Scope, Translator

@@ -9,8 +9,8 @@ import torch
 
 from ricci.notation.script import Script
 from ricci.notation.syntax import REDUCTIONS, Assignment, in_text_order, is_axis_name
-from ricci.runtime.derived import DerivedScript
-from ricci.runtime.torch_arrays import autocast_type
+from ricci.runtime.arrays.tensors import autocast_type
+from ricci.runtime.scripts.derived import DerivedScript
 
 _ELIGIBLE = (torch.float32, torch.float16, torch.bfloat16)
 

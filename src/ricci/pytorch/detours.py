@@ -10,9 +10,9 @@ from ricci.errors import ArgumentTypeError, UnsupportedError
 from ricci.ir.dtypes import SIGNED
 from ricci.pytorch import autocast, registered
 from ricci.pytorch.reverse_mode import Recording
-from ricci.runtime.arrays import NUMPY, adopt
+from ricci.runtime.arrays.libraries import NUMPY, adopt
+from ricci.runtime.arrays.tensors import check_dense, is_watched, is_wrapper, wants_gradient
 from ricci.runtime.op import Detour, Op
-from ricci.runtime.torch_arrays import check_dense, is_watched, is_wrapper, wants_gradient
 
 
 def find_detour(op: Op, args: Sequence[Any], out: Any) -> Detour | None:

@@ -13,10 +13,11 @@ from ricci.pytorch.registered import CALL, LIBRARY, Operands, written_aside
 from ricci.pytorch.reverse_mode import Recording
 from ricci.pytorch.shapes import Shapes
 from ricci.runtime.arguments import check_apart
-from ricci.runtime.arrays import Memory, library_of
-from ricci.runtime.batched import BatchedScript
+from ricci.runtime.arrays.layouts import Memory
+from ricci.runtime.arrays.libraries import library_of
+from ricci.runtime.arrays.tensors import TORCH, wants_gradient
 from ricci.runtime.op import Op
-from ricci.runtime.torch_arrays import TORCH, wants_gradient
+from ricci.runtime.scripts.batched import BatchedScript
 
 
 def _run(*given: Any) -> list[torch.Tensor]:

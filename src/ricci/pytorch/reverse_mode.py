@@ -8,11 +8,11 @@ from torch.autograd import forward_ad
 
 from ricci.notation.script import Script
 from ricci.pytorch.shapes import Shapes
-from ricci.runtime.derived import DerivedScript
-from ricci.runtime.gradients import GradientScript
+from ricci.runtime.arrays.tensors import wants_gradient
 from ricci.runtime.op import Op
-from ricci.runtime.selected import SelectedScript
-from ricci.runtime.torch_arrays import wants_gradient
+from ricci.runtime.scripts.derived import DerivedScript
+from ricci.runtime.scripts.gradients import GradientScript
+from ricci.runtime.scripts.selected import SelectedScript
 
 
 def gradient_through(op: Op, outputs: Sequence[int], wrt: Sequence[str]) -> Op:

@@ -13,12 +13,11 @@ from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import Prim
 from ricci.notation.script import Script
 from ricci.runtime.arguments import as_number
-from ricci.runtime.arrays import Layout
-from ricci.runtime.signature import symbolic_signature
-from ricci.runtime.torch_arrays import dtype_of
+from ricci.runtime.arrays.layouts import Layout
+from ricci.runtime.arrays.tensors import dtype_of
+from ricci.runtime.signature import EXAMPLE_SIZE, symbolic_signature
 
 _LARGEST = 2**31 - 2  # so that sizes have the type that they have in a call
-_USUAL = 1024  # for a size that depends on data
 
 _ON_SIZES: dict[Prim, Callable[..., Any]] = {
     Prim.PRODUCT: lambda *factors: reduce(operator.mul, factors),
@@ -56,7 +55,7 @@ class Shapes:
     def _symbol(self, size: Any) -> Any:
         if not isinstance(size, torch.SymInt):
             return size
-        symbol = ops.counter(Prim.SIZE, str(size), 0, _LARGEST, hint=size.node.hint or _USUAL)
+        symbol = ops.counter(Prim.SIZE, str(size), 0, _LARGEST, hint=size.node.hint or EXAMPLE_SIZE)
         self._sizes[symbol] = size
         return symbol
 

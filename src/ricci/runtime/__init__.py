@@ -1,1 +1,1 @@
-"""From a call to launches: arguments, variants, executables, and running them."""
+"""From a call to launches: an op, its arguments and variants, and the running of executables."""

@@ -11,18 +11,8 @@ from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.ir.dtypes import INT64
 from ricci.notation.script import Parameter, Script
 from ricci.notation.source import nearest
-from ricci.runtime.arrays import (
-    HOST,
-    NUMPY,
-    Layout,
-    Library,
-    Memory,
-    Place,
-    Resident,
-    adopt,
-    is_array,
-    library_of,
-)
+from ricci.runtime.arrays.layouts import HOST, Layout, Memory, Place
+from ricci.runtime.arrays.libraries import NUMPY, Library, Resident, adopt, is_array, library_of
 
 
 def in_order(script: Script, positional: Sequence[Any], by_name: Mapping[str, Any]) -> tuple[Any, ...]:

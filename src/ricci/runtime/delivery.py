@@ -5,9 +5,9 @@ from itertools import combinations
 from typing import Any, NamedTuple
 
 from ricci.errors import ArgumentError, ArgumentTypeError
-from ricci.runtime import arrays
 from ricci.runtime.arguments import Arguments
-from ricci.runtime.arrays import Layout, Memory
+from ricci.runtime.arrays.layouts import Layout, Memory
+from ricci.runtime.arrays.libraries import adopt, library_of, like
 from ricci.runtime.variants import Output
 
 
@@ -42,8 +42,8 @@ class Delivery:
     def _destination(self, label: str, out: Any, output: Output) -> _Destination | None:
         if out is None:
             return None
-        arguments, array = self._arguments, arrays.adopt(label, out, written=True)
-        library = arrays.library_of(array)
+        arguments, array = self._arguments, adopt(label, out, written=True)
+        library = library_of(array)
         plain = library.plain(label, array)
         layout, dtype = library.layout(label, plain), output.tensor.dtype
         if (layout.dtype, layout.shape) != (dtype, output.shape):
@@ -81,11 +81,11 @@ class Delivery:
     def _deliver(self, result: Any, output: Output, destination: _Destination | None) -> Any:
         arguments = self._arguments
         if destination:
-            library = arrays.library_of(destination.array)
+            library = library_of(destination.array)
             if destination.array is not result:
                 library.assign(destination.array, result)
             library.mark_changed(destination.array)
             return destination.given
         if output.position is not None:
             return arguments.given[output.position]
-        return arrays.like([arguments.given[position] for position in arguments.layouts], result)
+        return like([arguments.given[position] for position in arguments.layouts], result)

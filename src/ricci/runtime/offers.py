@@ -7,12 +7,12 @@ import hashlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
+from ricci.compilation.executable import Executable, Launch, Provenance, Region
 from ricci.ir import ops
 from ricci.ir.dtypes import INDEX
 from ricci.ir.tensor import Program, Reduce
 from ricci.ir.work import work_of
-from ricci.runtime.executable import Executable, Launch, Provenance, Region
-from ricci.runtime.workbench import Problem
+from ricci.runtime.problem import Problem
 from ricci.targets.device import Device, Entry, Foreign, Target
 from ricci.tuning import store
 

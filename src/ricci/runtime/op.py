@@ -8,12 +8,16 @@ from ricci import forks, targets, torch_hooks
 from ricci.errors import ArgumentError, ArgumentTypeError, Error
 from ricci.ir.printer import show_program, show_signature
 from ricci.notation.script import Script
-from ricci.runtime import arrays, catalogue, definition, saved_ops
+from ricci.runtime import catalogue, saved_ops
 from ricci.runtime.arguments import Arguments, as_number, in_order
+from ricci.runtime.arrays.layouts import Layout
+from ricci.runtime.arrays.libraries import is_torch
+from ricci.runtime.calls import Call
 from ricci.runtime.delivery import Delivery
-from ricci.runtime.gradients import GradientScript, SavingScript, worth_saving
 from ricci.runtime.report import Report, report
-from ricci.runtime.runner import Call, FaultWord, shape_of
+from ricci.runtime.runner import shape_of
+from ricci.runtime.scripts import definition
+from ricci.runtime.scripts.gradients import GradientScript, SavingScript, worth_saving
 from ricci.runtime.shortcuts import Shortcuts, remember
 from ricci.runtime.signature import Signature, describe, number_type
 from ricci.runtime.variants import Prepared, Variants
@@ -71,7 +75,7 @@ class Op:
     def _call_carefully(self, args: Sequence[Any], out: Any) -> Any:
         args = in_order(self._script, args, {})
         given = (*args, *(out if isinstance(out, tuple | list) else [out]))
-        if any(map(arrays.is_torch, given)) and (detour := torch_hooks.find_detour(self, args, out)):
+        if any(map(is_torch, given)) and (detour := torch_hooks.find_detour(self, args, out)):
             if detour.is_repeatable:
                 self._shortcuts.add(args, detour.call)
             return detour.call(args, out)
@@ -104,7 +108,7 @@ class Op:
     def _prepare(self, arguments: Arguments) -> Prepared:
         described = arguments.described(staged=False)
         decisive = tuple(value_key(described[position]) for position, value_key in self._shortcuts.value_keys)
-        kinds = tuple(d if isinstance(d, arrays.Layout) else number_type(d) for d in described)
+        kinds = tuple(d if isinstance(d, Layout) else number_type(d) for d in described)
         key = kinds, decisive, tuple(arguments.libraries)
         return self._prepared.get(key) or remember(self._prepared, key, self._variants.prepare(arguments))
 
@@ -298,11 +302,3 @@ def _strings(label: str, given: Sequence[str] | None) -> Sequence[str] | None:
     if given is not None and not isinstance(given, str | list | tuple):
         raise ArgumentTypeError(f"`{label}` takes a list of strings, not {type(given).__name__}")
     return [given] if isinstance(given, str) else given
-
-
-def synchronize() -> None:
-    """Waits for every device that Ricci has used, and raises a fault that a kernel has reported."""
-    for device in targets.open_accelerators():
-        device.synchronize()
-    for word in list(FaultWord.every):
-        word.check()

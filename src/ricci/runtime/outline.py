@@ -5,8 +5,8 @@ from operator import itemgetter
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from ricci.compilation.executable import Executable, Launch
 from ricci.ir.prims import Prim
-from ricci.runtime.executable import Executable, Launch
 from ricci.targets.device import Wiring
 
 

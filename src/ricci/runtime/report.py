@@ -5,15 +5,16 @@ from dataclasses import dataclass, field, fields
 from functools import cache, partial
 from typing import Any, NamedTuple
 
+from ricci.compilation.executable import Executable
 from ricci.errors import Error
 from ricci.ir import ops
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
 from ricci.ir.printer import show_signature
-from ricci.runtime.arrays import is_capturing
-from ricci.runtime.executable import Executable
-from ricci.runtime.peaks import roofline
-from ricci.runtime.workbench import Problem, Workbench
+from ricci.runtime.host import is_capturing
+from ricci.runtime.measuring.peaks import roofline
+from ricci.runtime.measuring.workbench import Workbench
+from ricci.runtime.problem import Problem
 from ricci.targets.device import Device
 
 # A report is no reason to fill the memory, or to wait for long.

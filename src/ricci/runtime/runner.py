@@ -1,48 +1,29 @@
 """Interprets an executable. Its expressions are evaluated once for each set of sizes, not at each call."""
 
-import copy
 import ctypes
-import itertools
 import threading
 import time
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
-from typing import Any, ClassVar, TypeAlias
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from ricci import forks
-from ricci.errors import AllocationError, Error
-from ricci.ir.dtypes import FLOAT32, UINT8
-from ricci.ir.expr import Expr, find
-from ricci.ir.interpreter import interpret, value_of, values_of
+from ricci.compilation.executable import Executable, Launch
+from ricci.errors import AllocationError, Error, first_line
+from ricci.ir.dtypes import FLOAT32
+from ricci.ir.expr import Expr
+from ricci.ir.interpreter import value_of, values_of
 from ricci.ir.kernel import View
-from ricci.ir.prims import Prim
-from ricci.ir.tensor import Fault, Program, Tensor
-from ricci.runtime.arrays import Library, Place, library_of
-from ricci.runtime.executable import Executable, Launch
-from ricci.runtime.outline import outline_of, picker
-from ricci.targets.device import (
-    FEWEST_CHAINED,
-    Accelerator,
-    BoundView,
-    Chain,
-    CopiedWord,
-    Device,
-    Entry,
-    Handle,
-    Launcher,
-)
+from ricci.ir.tensor import Tensor
+from ricci.runtime.arrays.layouts import Place
+from ricci.runtime.arrays.libraries import Library
+from ricci.runtime.outline import outline_of
+from ricci.targets.device import FEWEST_CHAINED, BoundView, Chain, Device, Entry, Handle, Launcher
 from ricci.targets.shifts import unshifted
 
 Sizes: TypeAlias = Mapping[Any, int]  # by symbol
-# Takes the arguments, and the arrays for new results or None. Gives the outputs.
-Call: TypeAlias = Callable[[Sequence[Any], list[Any] | None], Any]
 
 
 def shape_of(tensor: Tensor, sizes: Sizes) -> tuple[int, ...]:
@@ -68,40 +49,6 @@ class Span:
 
 
 recorders: list[Callable[[Span], None]] = []  # the open profiles
-_WORDS_BETWEEN_SWEEPS = 256
-
-
-class FaultWord:
-    """Where the kernels of one executable report a fault while the host runs on."""
-
-    every: ClassVar[list["FaultWord"]] = []  # twins, since a fault must outlive its op until it is seen
-    _made = itertools.count(1)
-
-    def __init__(self, device: Accelerator, faults: Sequence[Fault]) -> None:
-        self.handle, self._word = device.mapped_word()
-        self._faults, self._original = faults, weakref.ref(self)
-        self.every.append(copy.copy(self))
-        for twin in list(self.every) if next(self._made) % _WORDS_BETWEEN_SWEEPS == 0 else ():
-            # Reading such a word waits for its kernels. A mapped one may yet be written, by a captured graph.
-            if isinstance(twin._word, CopiedWord) and not (twin._original() or twin._word.value):
-                with suppress(ValueError):  # another thread was quicker
-                    self.every.remove(twin)
-
-    def check(self) -> None:
-        if number := self._word.value:
-            self._word.value = 0
-            # The call that failed is gone, so variable sizes are shown by name.
-            raise self._faults[number - 1].exception(str)
-
-    @staticmethod
-    def forget_all() -> None:
-        """A forked child cannot read them, though it may call their ops on the host."""
-        while FaultWord.every:
-            if word := FaultWord.every.pop()._original():
-                word._word = ctypes.c_int32()
-
-
-forks.in_child(FaultWord.forget_all)
 
 
 class Bound:
@@ -116,7 +63,7 @@ class Bound:
         self.inputs = [positions[tensor.name] for tensor in executable.inputs]
         self.shapes = [tuple(map(value, result.shape)) for result in executable.results]
         self.arena_bytes: int = value(executable.arena_bytes)
-        self.scalars = [(positions[scalar.attr.name], _converter(scalar)) for scalar in outline.scalars]
+        self.scalars = [(positions[scalar.attr.name], scalar_converter(scalar)) for scalar in outline.scalars]
         self.sizes = [sizes[size] for size in outline.sizes]
         offsets = [value(region.offset) for region in executable.regions]
         self.regions = list(zip(outline.wiring.hosts, offsets, [value(r.size) for r in executable.regions]))
@@ -194,7 +141,7 @@ class Bound:
         needs = " and ".join(
             results + [f"{self.arena_bytes:,} bytes of intermediates"] * bool(self.arena_bytes)
         )
-        return AllocationError(f"cannot allocate {needs}: {_first_line(cause)}")
+        return AllocationError(f"cannot allocate {needs}: {first_line(cause)}")
 
 
 def _entry(launch: Launch, value: Callable[[Expr], int]) -> Entry:
@@ -222,149 +169,7 @@ def _shifting(start: Launcher, entry: Entry) -> Launcher:
     return lambda arguments, queue: start(unshifted(arguments, entry.shifts), queue)
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:300] or type(error).__name__
-
-
-def _address(array: Any) -> Handle:
-    return library_of(array).handle(array)
-
-
-def _converter(scalar: Expr) -> Callable[[Any], float]:
+def scalar_converter(scalar: Expr) -> Callable[[Any], float]:
     if scalar.dtype is FLOAT32:
         return lambda number: ctypes.c_float(number).value  # rounds to infinity where `struct` would refuse
     return float if scalar.dtype.is_float else int
-
-
-def direct_call(
-    bound: Bound, libraries: Sequence[Library], library: Library, place: Place, word: FaultWord | None
-) -> Call:
-    """For arrays that are in the device's memory already. `libraries` has one for each input."""
-    allocators, queue, outputs = bound.allocators(library, place), library.queue(place), bound.outputs()
-    allocate_arena = library.allocator(UINT8, (bound.arena_bytes,), place) if bound.regions else None
-    faults, launch, tensors = bound.executable.faults, bound.launch, picker(bound.inputs)
-    address = library.handle if all(other is library for other in libraries) else _address
-
-    if len(allocators) == 1 and not (faults or allocate_arena or bound.executable.written):
-        return _single_result_call(bound, tensors, allocators[0], address, queue)
-
-    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
-        try:
-            arrays = [*tensors(arguments), *(results or [allocate() for allocate in allocators])]
-            arena = allocate_arena and allocate_arena()
-        except (MemoryError, RuntimeError, ValueError) as error:
-            raise bound.out_of_memory(error) from None
-        arena_address = 0 if arena is None else address(arena)
-        if faults and word is None:
-            fault = ctypes.c_int32()
-            launch(list(map(address, arrays)), arena_address, ctypes.addressof(fault), arguments, queue())
-            if fault.value:
-                raise bound.fault(fault.value)
-        else:
-            launch(list(map(address, arrays)), arena_address, word and word.handle, arguments, queue())
-        return outputs(arrays)
-
-    return call
-
-
-def _single_result_call(
-    bound: Bound,
-    tensors: Callable[[Sequence[Any]], Sequence[Any]],
-    allocate: Callable[[], Any],
-    address: Callable[[Any], Handle],
-    queue: Callable[[], Any],
-) -> Call:
-    """The usual case, with nothing to skip: on small tensors the interpreter's own steps are the cost."""
-    launch = bound.launch
-
-    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
-        try:
-            result = results[0] if results else allocate()
-        except (MemoryError, RuntimeError, ValueError) as error:
-            raise bound.out_of_memory(error) from None
-        launch([*map(address, tensors(arguments)), address(result)], 0, 0, arguments, queue())
-        return result
-
-    return call
-
-
-def entering(device: Device, call: Call) -> Call:
-    def entered_call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
-        with device.entered():
-            return call(arguments, results)
-
-    return entered_call
-
-
-def announcing(announce: Callable[[], None], call: Call) -> Call:
-    def announced_call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
-        announce()
-        return call(arguments, results)
-
-    return announced_call
-
-
-def staged_call(bound: Bound, device: Accelerator, library: Library, place: Place) -> Call:
-    """For host arrays, which are copied to the device, row-major, and back."""
-    allocators, executable, outputs = bound.allocators(library, place), bound.executable, bound.outputs()
-
-    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
-        try:
-            results = results or [make() for make in allocators]
-        except (MemoryError, RuntimeError, ValueError) as error:
-            raise bound.out_of_memory(error) from None
-        arrays = [*(arguments[position] for position in bound.inputs), *results]
-        views = [library_of(array).as_numpy(array) for array in arrays]
-        fault = np.zeros(1, np.int32)
-        with device.entered(), ExitStack() as cleanup:
-
-            def allocate(size: int, content: Any = None) -> Handle:
-                memory = device.allocate(size)
-                cleanup.callback(device.free, memory)
-                if size and content is not None:
-                    device.upload(memory, np.ascontiguousarray(content))
-                return memory
-
-            handles = [allocate(v.nbytes, v if i < len(bound.inputs) else None) for i, v in enumerate(views)]
-            word = allocate(fault.nbytes, fault)
-            bound.launch(handles, allocate(bound.arena_bytes), word, arguments, device.default_queue)
-            device.download(fault, word)
-            if fault[0]:
-                raise bound.fault(int(fault[0]))
-            for handle in {*executable.outputs, *executable.written}:
-                if (view := views[handle]).size:
-                    dense = view if view.flags.c_contiguous else np.empty(view.shape, view.dtype)
-                    device.download(dense, handles[handle])
-                    if dense is not view:
-                        view[...] = dense
-        return outputs(arrays)
-
-    return call
-
-
-def interpreted_call(
-    program: Program, sizes: Sizes, positions: Mapping[str, int], library: Library, place: Place
-) -> Call:
-    scalars = find((expr for statement in program.statements for expr in statement.exprs), Prim.SCALAR)
-    new = [output for output in program.outputs if output.storage not in program.inputs]
-
-    def call(arguments: Sequence[Any], results: list[Any] | None) -> Any:
-        arrays = {tensor: arguments[positions[tensor.name]] for tensor in program.inputs}
-        bindings: dict[Any, Any] = {
-            tensor: library_of(array).as_numpy(array) for tensor, array in arrays.items()
-        }
-        bindings |= {s: _converter(s)(arguments[positions[s.attr.name]]) for s in scalars} | dict(sizes)
-        try:
-            results = results or [library.allocator(t.dtype, shape_of(t, sizes), place)() for t in new]
-        except (MemoryError, RuntimeError, ValueError) as error:
-            raise AllocationError(f"cannot allocate `{new[0].name}`: {_first_line(error)}") from None
-        try:
-            computed = dict(zip(program.outputs, interpret(program, bindings)))
-        except MemoryError as error:
-            raise AllocationError(f"cannot allocate an intermediate: {_first_line(error)}") from None
-        for tensor, result in zip(new, results):
-            library_of(result).as_numpy(result)[...] = computed[tensor]
-            arrays[tensor.storage] = result
-        return itemgetter(*(output.storage for output in program.outputs))(arrays)
-
-    return call

@@ -7,8 +7,9 @@ import numpy as np
 
 from ricci.notation.script import Script
 from ricci.runtime.arguments import Arguments
-from ricci.runtime.arrays import NUMPY, Layout, Memory, Resident, is_array, is_torch, library_of
-from ricci.runtime.runner import Call
+from ricci.runtime.arrays.layouts import Layout, Memory
+from ricci.runtime.arrays.libraries import NUMPY, Resident, is_array, is_torch, library_of
+from ricci.runtime.calls import Call
 from ricci.runtime.signature import value_keys
 
 _MOST_SHAPES_KEPT = 1024

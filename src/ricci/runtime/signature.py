@@ -17,12 +17,12 @@ from ricci.notation import values
 from ricci.notation.declarations import HIGHEST_RANK, LARGEST_SIZE, Declaration
 from ricci.notation.script import Parameter, Script
 from ricci.notation.values import Value
-from ricci.runtime.arrays import Layout
+from ricci.runtime.arrays.layouts import Layout
 
 # A variable size is compiled for one of these upper bounds. They prove offsets small, and steer schedules.
 _BOUNDS = (16, 256, 4096, 2**16, 2**20, 2**24, 2**31 - 2, LARGEST_SIZE)
 WIDE_LOAD = 8  # elements; a GPU kernel is compiled apart for sizes that this divides
-EXAMPLE_SIZE = 1024
+EXAMPLE_SIZE = 1024  # where nothing suggests another: no hint, or a size that depends on data
 
 
 class SizeClass(NamedTuple):

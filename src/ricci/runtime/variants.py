@@ -9,6 +9,8 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ricci import forks, targets
+from ricci.compilation.executable import Executable
+from ricci.compilation.pipeline import compile_program
 from ricci.errors import ArgumentError, LimitError, TargetError
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
@@ -16,15 +18,17 @@ from ricci.ir.tensor import Program, Recur, Reduce, Tensor, Write, span_in, volu
 from ricci.notation.script import Script
 from ricci.runtime import offers, runner
 from ricci.runtime.arguments import Arguments, in_order, missing
-from ricci.runtime.arrays import HOST, Place, Resident, is_capturing
-from ricci.runtime.executable import Executable
-from ricci.runtime.pipeline import compile_program
+from ricci.runtime.arrays.layouts import HOST, Place
+from ricci.runtime.arrays.libraries import Resident
+from ricci.runtime.calls import Call, announcing, direct_call, entering, interpreted_call, staged_call
+from ricci.runtime.fault_words import FaultWord
+from ricci.runtime.host import is_capturing
+from ricci.runtime.problem import Problem
 from ricci.runtime.signature import Signature, Specializer, example, most_general
-from ricci.runtime.workbench import Problem
 from ricci.targets.device import Accelerator, Device, Target
 
 if TYPE_CHECKING:
-    from ricci.runtime.tuner import Outcome
+    from ricci.runtime.measuring.tuner import Outcome
 
 _MOST_PREVIEWED = 32
 MOST_POINTS = 2**62  # a kernel counts them in 64 bits
@@ -34,7 +38,7 @@ MOST_POINTS = 2**62  # a kernel counts them in 64 bits
 class Variant:
     program: Program
     executables: dict[Hashable, Executable] = field(default_factory=dict)
-    fault_words: dict[Device, runner.FaultWord] = field(default_factory=dict)
+    fault_words: dict[Device, FaultWord] = field(default_factory=dict)
 
     @cached_property
     def points(self) -> dict[Expr, str]:
@@ -60,7 +64,7 @@ class Output(NamedTuple):
 class Prepared:
     """A call that is ready for arguments of one concrete shape."""
 
-    call: runner.Call
+    call: Call
     outputs: list[Output]
 
 
@@ -87,7 +91,7 @@ class Preview:
 class Variants:
     def __init__(self, script: Script, target: str | None) -> None:
         self.script, self.target = script, target
-        self.fault_words: list[runner.FaultWord] = []
+        self.fault_words: list[FaultWord] = []
         self.lock = threading.RLock()
         self._specializer = Specializer(script)
         self._variants: dict[Hashable, Variant] = {}
@@ -165,7 +169,7 @@ class Variants:
     def tune(
         self, args: Sequence[Any], by_name: Mapping[str, Any], trials: int, seconds: float | None
     ) -> "Outcome":
-        from ricci.runtime.tuner import Outcome, tune  # most programs never tune
+        from ricci.runtime.measuring.tuner import Outcome, tune  # most programs never tune
 
         if type(trials) is not int or trials < 1:
             raise ArgumentError(f"`trials` is a whole number of at least 1, not {trials!r}")
@@ -197,7 +201,7 @@ class Variants:
             for t in program.outputs
         ]
         if device is None:
-            return Prepared(runner.interpreted_call(program, sizes, positions, library, place), outputs)
+            return Prepared(interpreted_call(program, sizes, positions, library, place), outputs)
         with self.lock:
             executable = offers.winner(Problem(program, sizes, {}), device) or variant.executable(
                 device.target
@@ -205,14 +209,14 @@ class Variants:
             bound = runner.Bound(executable, device, sizes, positions)
             if isinstance(device, Accelerator):
                 if staged:
-                    return Prepared(runner.staged_call(bound, device, library, place), outputs)
+                    return Prepared(staged_call(bound, device, library, place), outputs)
                 if bound.executable.faults and device not in variant.fault_words:
-                    variant.fault_words[device] = runner.FaultWord(device, bound.executable.faults)
+                    variant.fault_words[device] = FaultWord(device, bound.executable.faults)
             word = variant.fault_words.get(device)
             if word and not library.defer_check and word not in self.fault_words:
                 self.fault_words.append(word)
-        call = runner.direct_call(bound, arguments.libraries, library, place, word)
+        call = direct_call(bound, arguments.libraries, library, place, word)
         if word and library.defer_check:
-            call = runner.announcing(partial(library.defer_check, word), call)
+            call = announcing(partial(library.defer_check, word), call)
         is_resident = any(isinstance(value, Resident) for value in arguments.values)
-        return Prepared(runner.entering(device, call) if is_resident else call, outputs)
+        return Prepared(entering(device, call) if is_resident else call, outputs)

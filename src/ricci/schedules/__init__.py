@@ -6,23 +6,23 @@ from ricci.ir import kernel
 from ricci.ir.builder import Builder
 from ricci.schedules.bins import ThreadBins
 from ricci.schedules.capabilities import Capabilities
-from ricci.schedules.contraction_threads import ThreadContraction
-from ricci.schedules.contraction_vectors import VectorContraction
+from ricci.schedules.contraction.threads import ThreadContraction
+from ricci.schedules.contraction.vectors import VectorContraction
 from ricci.schedules.cut_loops import report_cut_loops
 from ricci.schedules.matrix.contraction import MatrixContraction
 from ricci.schedules.matrix.streaming import MatrixStreaming
 from ricci.schedules.nest import AFTER_ALL_ROWS, FAULT, Nest
 from ricci.schedules.ragged import ThreadRagged, VectorRagged
 from ricci.schedules.recurrence import ThreadRecurrence, VectorRecurrence
-from ricci.schedules.rows_and_columns import RowsAndColumns
-from ricci.schedules.rows_threads import ThreadRows
-from ricci.schedules.rows_vectors import VectorRows
-from ricci.schedules.scan_threads import ThreadScan
-from ricci.schedules.scan_vectors import VectorScan
+from ricci.schedules.rows.and_columns import RowsAndColumns
+from ricci.schedules.rows.threads import ThreadRows
+from ricci.schedules.rows.vectors import VectorRows
+from ricci.schedules.scan.threads import ThreadScan
+from ricci.schedules.scan.vectors import VectorScan
 from ricci.schedules.scatter import ThreadScatter, VectorScatter
 from ricci.schedules.schedule import Schedule
-from ricci.schedules.streaming_threads import ThreadStreaming
-from ricci.schedules.streaming_vectors import VectorStreaming
+from ricci.schedules.streaming.threads import ThreadStreaming
+from ricci.schedules.streaming.vectors import VectorStreaming
 
 
 def schedule_for(nest: Nest, device: Capabilities) -> Schedule[Any]:

@@ -8,17 +8,13 @@ from ricci.ir import index, ops
 from ricci.ir.expr import Expr, Rewriter, find, walk
 from ricci.ir.kernel import Buffer
 from ricci.ir.prims import TRANSCENDENTALS, Prim
-from ricci.ir.tensor import volume
+from ricci.ir.tensor import length
 
 FAR = 1e18  # the stride of an access that follows data
 _STEPS_SAMPLED = 8
 # A division branches, so it does not overlap with its neighbours.
 _INSTRUCTIONS = {Prim.DIV: 40, **dict.fromkeys(TRANSCENDENTALS, 10), Prim.ERF: 14, Prim.TANH: 18}
 _INSTRUCTIONS[Prim.PHILOX] = 20
-
-
-def length(*axes: Expr) -> int:
-    return ops.hint(volume(axes))
 
 
 def ceil_ratio(a: int, b: int) -> int:

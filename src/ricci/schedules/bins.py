@@ -9,11 +9,12 @@ from ricci.ir import ops
 from ricci.ir.builder import Builder
 from ricci.ir.dtypes import INT32, INT64
 from ricci.ir.monoids import SUM
-from ricci.schedules.access import ceil_ratio, length
+from ricci.ir.tensor import length
+from ricci.schedules.access import ceil_ratio
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.nest import FAULT, Nest
 from ricci.schedules.rows import sweep_rows
-from ricci.schedules.rows_threads import ThreadMapping, ThreadParameters, ThreadRows
+from ricci.schedules.rows.threads import ThreadMapping, ThreadParameters, ThreadRows
 
 _FEWEST_POINTS = 1 << 14
 _FEWEST_HITS = 4  # for each bin of a block, or clearing and adding the bins would cost more than they save

@@ -6,13 +6,13 @@ from itertools import chain, groupby
 from ricci.ir import index, ops
 from ricci.ir.builder import Builder
 from ricci.ir.expr import Expr, find, node, substitute
+from ricci.ir.kernel import CACHE_LINE
 from ricci.ir.monoids import EXP_SUM, MAX, SUM, Monoid, State
 from ricci.ir.prims import Prim
 from ricci.schedules.access import Access
 from ricci.schedules.layout import Point
 from ricci.schedules.nest import Fold, Put, old_values
 
-CACHE_LINE = 64
 _READ_BITS = 4  # in one exchange, a thread reads at most 2 ** this partial results from shared memory
 _FEW_BITS = 2  # and 2 ** this are read sooner than shuffled
 

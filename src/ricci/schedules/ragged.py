@@ -13,14 +13,14 @@ from ricci.ir.builder import Builder
 from ricci.ir.dtypes import INDEX, INT32
 from ricci.ir.expr import Expr
 from ricci.ir.monoids import MIN, SUM, Monoid, State
-from ricci.ir.tensor import ALIGNMENT, ENDLESS, point_at, volume
-from ricci.schedules.access import ceil_ratio, contiguous_axis, dividing, length, power_of_two_above
+from ricci.ir.tensor import ALIGNMENT, ENDLESS, length, point_at, volume
+from ricci.schedules.access import ceil_ratio, contiguous_axis, dividing, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.folding import across_threads
 from ricci.schedules.layout import Point, Tiling, moved_last
 from ricci.schedules.nest import Nest
 from ricci.schedules.rows import RowMapping, build_rows
-from ricci.schedules.rows_vectors import TASK_POINTS, VectorMapping, VectorParameters, lanes_for
+from ricci.schedules.rows.vectors import TASK_POINTS, VectorMapping, VectorParameters, lanes_for
 from ricci.schedules.schedule import Parameters, Schedule
 
 _RUN = 1024  # terms that a core sums apart, which keeps long sums accurate

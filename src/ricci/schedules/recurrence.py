@@ -14,13 +14,14 @@ from ricci.ir.builder import Builder
 from ricci.ir.expr import Expr, Rewriter
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
-from ricci.schedules.access import ceil_ratio, instructions_in, length, power_of_two_above
+from ricci.ir.tensor import length
+from ricci.schedules.access import ceil_ratio, instructions_in, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.layout import Point, Tiling
 from ricci.schedules.nest import Nest, Put
 from ricci.schedules.rows import RowMapping, sweep_rows
-from ricci.schedules.rows_threads import ThreadMapping, ThreadParameters, ThreadRows
-from ricci.schedules.rows_vectors import TASK_POINTS, VectorMapping, VectorParameters, VectorRows, lanes_for
+from ricci.schedules.rows.threads import ThreadMapping, ThreadParameters, ThreadRows
+from ricci.schedules.rows.vectors import TASK_POINTS, VectorMapping, VectorParameters, VectorRows, lanes_for
 
 _STEPS_AT_ONCE = 4  # so that the loads of later steps are in flight during the first
 _LIGHT_STEP = 200  # instructions of a thread

@@ -9,8 +9,8 @@ from dataclasses import replace
 from ricci.ir.expr import Expr
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.nest import Nest
-from ricci.schedules.rows_threads import ThreadRows
-from ricci.schedules.rows_vectors import VectorRows
+from ricci.schedules.rows.threads import ThreadRows
+from ricci.schedules.rows.vectors import VectorRows
 from ricci.transforms.fusion import SHARE
 
 

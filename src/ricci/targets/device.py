@@ -222,7 +222,7 @@ class Device(ABC):
         return False
 
     def theoretical(self) -> dict[str, float]:
-        """The peaks that follow from what the device reports, named as in `runtime.peaks.Peaks`."""
+        """The peaks that follow from what the device reports, named as in `Peaks`."""
         return {}
 
 
@@ -265,3 +265,19 @@ class CopiedWord:
     @value.setter
     def value(self, number: int) -> None:
         self._device.upload(self.handle, np.array([number], np.int32))
+
+
+class MappedWords:
+    """Cuts words from pages of the host's memory that a device can write."""
+
+    def __init__(self, new_page: Callable[[int], tuple[int, int]]) -> None:
+        """It takes the size, and gives the page's address on the device and on the host."""
+        self._new_page, self._free = new_page, list[tuple[int, int]]()
+
+    def take(self) -> tuple[Handle, Word]:
+        if not self._free:
+            device, host = self._new_page(_PAGE)
+            ctypes.memset(host, 0, _PAGE)
+            self._free += [(device + offset, host + offset) for offset in range(0, _PAGE, 4)]
+        device, host = self._free.pop()
+        return device, ctypes.c_int32.from_address(host)

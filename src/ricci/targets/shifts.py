@@ -11,8 +11,7 @@ from ricci.ir import kernel, ops
 from ricci.ir.expr import Expr, Rewriter
 from ricci.ir.kernel import Kernel, Store
 from ricci.ir.prims import Prim
-
-BOUNDARY = 512  # bytes; as for the parts of an arena
+from ricci.ir.tensor import BOUNDARY
 
 
 class Shifted(NamedTuple):

@@ -14,7 +14,7 @@ from ricci.ir import index, monoids, ops
 from ricci.ir.expr import Expr, Rewriter, find
 from ricci.ir.faults import failures
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Program, Reduce, Statement, Tensor, volume
+from ricci.ir.tensor import Program, Reduce, Statement, Tensor, length, volume
 from ricci.transforms.factors import separate
 from ricci.transforms.sides import SHORTEST_SIDE, Sides
 
@@ -84,15 +84,15 @@ class Stream:
         """The left side may be short or empty, as in decoding."""
         used = {axis for part in self._staged for axis in part.free}.union(self.keys)
         left = [axis for axis in self.tile if axis not in used]
-        longest = max(reversed(left), key=_length, default=None)
-        if longest is not None and _length(longest) >= _LONG_SIDE:
+        longest = max(reversed(left), key=length, default=None)
+        if longest is not None and length(longest) >= _LONG_SIDE:
             left = [longest]
         return Sides(frozenset(left), frozenset(self.keys))
 
     @property
     def grouped(self) -> tuple[Expr, int] | None:
         """A batch axis, and how many of its neighbouring points share keys, if the left side needs them."""
-        if _length(*self.sides.left) >= _LONG_SIDE:
+        if length(*self.sides.left) >= _LONG_SIDE:
             return None
         for axis, size in (quotient.args for quotient in find(self._staged, Prim.FLOORDIV)):
             is_batch = axis in self.tile and axis not in self.keys
@@ -110,7 +110,7 @@ class Stream:
         widest = _WIDEST_SOFTMAX if self.is_softmax else _WIDEST
         return (
             0 < len(wide) <= _MOST_PRODUCTS >= len(self.products)
-            and max(_length(*self.depth), _length(*self.width)) <= widest
+            and max(length(*self.depth), length(*self.width)) <= widest
             and volume(self.tile + self.width) is not ops.ZERO
             and all(value.dtype.is_float for fold in self.folds for value in fold.values)
         )
@@ -124,7 +124,7 @@ class Stream:
         checks = [condition for fold in self.folds for condition, _ in failures(fold)]
         if others or monoid not in (monoids.SUM, monoids.EXP_SUM):
             return False
-        if exponent is None and _length(*self.sides.left) < SHORTEST_SIDE:
+        if exponent is None and length(*self.sides.left) < SHORTEST_SIDE:
             return False
         return (
             all(made.isdisjoint(statement.sources) for statement in self.statements)
@@ -139,10 +139,6 @@ def proper(axes: Sequence[Expr]) -> tuple[Expr, ...]:
     return tuple(axis for axis in axes if ops.extent(axis) is not ops.ONE)
 
 
-def _length(*axes: Expr) -> int:
-    return ops.hint(volume(axes))
-
-
 def candidates(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -> Iterator[Stream]:
     """They may overlap, and the most promising come first."""
     products = {
@@ -151,7 +147,7 @@ def candidates(statements: Sequence[Statement], readers: Readers, kept: set[Tens
         if isinstance(s, Reduce) and isinstance(s.monoid, monoids.Plain) and s.results[0] not in kept
     }
     found = [stream for seed in products.values() if (stream := _Search(products, readers).around(seed))]
-    return iter(sorted(found, key=lambda stream: (not stream.is_softmax, -_length(*stream.tile))))
+    return iter(sorted(found, key=lambda stream: (not stream.is_softmax, -length(*stream.tile))))
 
 
 def find_streams(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -> list[Stream]:

@@ -15,7 +15,7 @@ from ricci.ir import index, ops
 from ricci.ir.expr import walk
 from ricci.ir.interpreter import value_of
 from ricci.ir.prims import Prim
-from ricci.schedules.access import length
+from ricci.ir.tensor import length
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import Target
 from ricci.tuning import store

@@ -6,8 +6,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from ricci.compilation import linker
 from ricci.pytorch.backend import compile_graph
-from ricci.runtime import linker
 from tests.pytorch.backend.compiled import DEVICES, compiled
 
 

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from ricci.runtime import tuner
+from ricci.runtime.measuring import tuner
 from tests.pytorch.backend.compiled import DEVICES
 
 

@@ -6,7 +6,9 @@ from torch import nn
 from torch.testing import assert_close
 
 import ricci
-from ricci.aot import building, fitting, instance, loading, packaging
+from ricci.aot import building, packaging
+from ricci.aot.loading import fitting, instance
+from ricci.aot.loading import package as loading
 from tests.pytorch.training.twins import Twins, adam, batch
 from tests.support.effort import thorough
 from tests.support.toolchains import STAND_IN, require_nvrtc, require_target

@@ -19,7 +19,7 @@ from torch.testing import assert_close
 
 import ricci
 from examples import mnist
-from ricci.aot.fitting import machine
+from ricci.aot.loading.fitting import machine
 from tests.support.effort import thorough
 from tests.support.packages import HERE, unpacked
 from tests.support.toolchains import missing_toolchain

@@ -7,7 +7,7 @@ from typing import Any
 from unittest import mock
 
 from ricci.ir.tensor import ALIGNMENT
-from ricci.runtime.arrays import NUMPY
+from ricci.runtime.arrays.libraries import NUMPY
 
 
 @contextmanager

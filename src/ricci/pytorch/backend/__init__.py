@@ -8,6 +8,8 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._guards import TracingContext
 from torch.fx import GraphModule
 
+from ricci.compilation.crew import standing_by
+from ricci.compilation.pipeline import collector_paused
 from ricci.pytorch.backend.bool_masks import spell_out_masks
 from ricci.pytorch.backend.compilation import plan_for
 from ricci.pytorch.backend.decompositions import decompositions
@@ -16,8 +18,6 @@ from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.overlaps import guarded
 from ricci.pytorch.backend.partition import partition
 from ricci.pytorch.backend.plan import Plan
-from ricci.runtime.crew import standing_by
-from ricci.runtime.pipeline import collector_paused
 
 
 def compile_graph(

@@ -15,7 +15,7 @@ from ricci.pytorch.backend.lowerings import LOWERINGS
 from ricci.pytorch.backend.lowerings.table import Kind, Lowering
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import leaves
-from ricci.runtime.torch_arrays import OWN_DEVICE
+from ricci.runtime.arrays.tensors import OWN_DEVICE
 
 DTYPES: dict[torch.dtype, DType] = {getattr(torch, name): dtype for name, dtype in TENSOR_TYPES.items()}
 HOST = torch.device("cpu")

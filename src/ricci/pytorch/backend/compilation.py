@@ -8,6 +8,8 @@ from torch.fx import GraphModule
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ricci import forks
+from ricci.compilation import crew
+from ricci.compilation.pipeline import compile_parts
 from ricci.errors import Error
 from ricci.ir.tensor import Program
 from ricci.pytorch.backend.choices import device_among
@@ -16,9 +18,8 @@ from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.partition import ACTIVATION
 from ricci.pytorch.backend.plan import Call, Kernels, Plan, leaves
 from ricci.pytorch.backend.translation import Translation
-from ricci.runtime import crew, tuner
-from ricci.runtime.pipeline import compile_parts
-from ricci.runtime.specimens import untuned_kernels
+from ricci.runtime.measuring import tuner
+from ricci.runtime.measuring.specimens import untuned_kernels
 
 _FEWEST_NODES = 150  # a graph of so many is likely to have kernels enough for several processes
 

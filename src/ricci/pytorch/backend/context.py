@@ -12,14 +12,7 @@ from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
 from ricci.ir.tensor import Fault, Map, Reduce, Requirement, Scan, Statement, Tensor, Write, tensor_over
-from ricci.pytorch.backend.arrays import (
-    Array,
-    Shape,
-    axes_of,
-    outermost_first,
-    refined,
-    unravel,
-)
+from ricci.pytorch.backend.arrays import Array, Shape, axes_of, outermost_first, refined, unravel
 
 
 class Expected(NamedTuple):

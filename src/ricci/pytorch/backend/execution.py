@@ -3,31 +3,36 @@
 import ctypes
 import operator
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial, reduce
 from typing import Any, TypeAlias
 
 import torch
 
 from ricci import targets
-from ricci.errors import ArgumentError, Error
+from ricci.errors import Error
 from ricci.ir.dtypes import UINT8
 from ricci.ir.expr import Expr
-from ricci.ir.interpreter import value_of
-from ricci.pytorch.backend.plan import Call, Kernels, Measure, Plan, Slot, Strided, leaves, slots_in
-from ricci.runtime.arrays import HOST
-from ricci.runtime.runner import Bound, FaultWord
+from ricci.pytorch.backend.plan import Call, Kernels, Measure, Plan, Strided, leaves, slots_in
+from ricci.pytorch.backend.slots import (
+    Action,
+    Sizes,
+    Slots,
+    exprs_in,
+    getter_of,
+    setter_of,
+    strided_copy,
+)
+from ricci.runtime.arrays.layouts import HOST
+from ricci.runtime.arrays.tensors import LIBRARIES, OWN_DEVICE, TORCH
+from ricci.runtime.fault_words import FaultWord
+from ricci.runtime.runner import Bound
 from ricci.runtime.shortcuts import remember
-from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE, TORCH
 from ricci.targets.device import Accelerator, Device
 
-Slots: TypeAlias = list[Any]
-Sizes: TypeAlias = dict[Expr, int]
-Action: TypeAlias = Callable[[Slots], Any]
 Homes: TypeAlias = Mapping[int, Mapping[int, torch.Tensor]]  # by step and slot: memory that is not allocated
 
 ARENA = -1  # stands for a slot
-_guards: Any = torch._C._dynamo.guards
 _address = torch.Tensor.data_ptr
 
 
@@ -61,21 +66,20 @@ class Runner:
         self._steps: list[tuple[_Sized, Sequence[Measure], Sequence[int]]] = []
         for number, (step, dead) in enumerate(zip(plan.steps, dying)):
             sized = self._sized(step, (homes or {}).get(number, {}))
-            if (
-                isinstance(step, Call) and step.measures
-            ):  # its results can be checked only once they are measured
+            if isinstance(step, Call) and step.measures:
+                # Its results can be checked only once they are measured.
                 self._steps.append((sized, step.measures, ()))
                 self._steps.append(
-                    (_Sized(partial(_checking, step, self._read), _exprs_in(step.results)), (), dead)
+                    (_Sized(partial(_checking, step, self._read), exprs_in(step.results)), (), dead)
                 )
             else:
                 self._steps.append((sized, (), dead))
-        self._outputs = _Sized(partial(_getter, plan.outputs, shared=_shared(plan)), _exprs_in(plan.outputs))
+        self._outputs = _Sized(partial(getter_of, plan.outputs, shared=_shared(plan)), exprs_in(plan.outputs))
 
     def _sized(self, step: Kernels | Call, homes: Mapping[int, torch.Tensor]) -> "_Sized":
         if isinstance(step, Call):
             return _Sized(
-                partial(_calling, step, self._read), _exprs_in([step.args, step.kwargs, step.results])
+                partial(_calling, step, self._read), exprs_in([step.args, step.kwargs, step.results])
             )
         device, executable, word = open_device(self.plan.device), step.executable, None
         if executable.faults and isinstance(device, Accelerator):
@@ -132,11 +136,6 @@ def _shared(plan: Plan) -> set[int]:
     return {slot for slot, count in Counter(slots_in(plan.outputs)).items() if count > 1 or slot not in made}
 
 
-def _exprs_in(nested: Any) -> list[Expr]:
-    parts = ([p.shape, p.strides, p.start, p.wanted] if isinstance(p, Strided) else p for p in leaves(nested))
-    return [leaf for leaf in leaves(list(parts)) if isinstance(leaf, Expr)]
-
-
 def _measure(measures: Sequence[Measure], slots: Slots, sizes: Sizes) -> None:
     for measure in measures:
         held = slots[measure.slot]
@@ -145,93 +144,18 @@ def _measure(measures: Sequence[Measure], slots: Slots, sizes: Sizes) -> None:
         )
 
 
-def _values(exprs: Iterable[Expr], sizes: Sizes) -> tuple[int, ...]:
-    return tuple(value_of(expr, sizes) for expr in exprs)  # type: ignore[arg-type]
-
-
-def _getter(template: Any, sizes: Sizes, shared: Collection[int] = ()) -> Action:
-    """Builds the nested value that the template stands for."""
-    if isinstance(template, Strided):
-        number, (start,) = template.number, _values([template.start], sizes)
-        shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
-        view = _tracked_view if number in shared else _guards._reinterpret_tensor
-        if template.wanted is None:
-            return lambda slots: view(slots[number], shape, strides, start)
-        wanted = _values(template.wanted, sizes)
-        return lambda slots: _with_strides(view(slots[number], shape, strides, start), shape, wanted)
-    if isinstance(template, Slot):
-        return operator.itemgetter(template.number)
-    if isinstance(template, Expr):
-        template = value_of(template, sizes)  # type: ignore[arg-type]
-    elif any(isinstance(leaf, Slot | Expr) for leaf in leaves(template)):
-        if isinstance(template, dict):
-            names, values = list(template), _getter(list(template.values()), sizes)
-            return lambda slots: dict(zip(names, values(slots)))
-        getters, kind = (
-            [_getter(part, sizes, shared) for part in template],
-            list if isinstance(template, list) else tuple,
-        )
-        return lambda slots: kind([get(slots) for get in getters])
-    return lambda _: template
-
-
-def _tracked_view(base: torch.Tensor, shape: Sequence[int], strides: Sequence[int], start: int) -> Any:
-    """It counts versions with its base, so autograd notices when a tensor that it saved is changed."""
-    return base.as_strided(shape, strides, base.storage_offset() + start).detach()
-
-
-def _setter(call: Call, read: set[int], template: Any, sizes: Sizes) -> Callable[[Slots, Any], None]:
-    if isinstance(template, Strided):
-        shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
-
-        def put(slots: Slots, tensor: torch.Tensor) -> None:
-            if tensor is not None and tensor.shape == shape:
-                tensor = tensor if tensor.stride() == strides else _with_strides(tensor, shape, strides)
-            elif template.number in read:
-                found = None if tensor is None else list(tensor.shape)
-                raise ArgumentError(
-                    f"{call.operator} gave the shape {found}, but the graph needs {list(shape)}"
-                )
-            slots[template.number] = tensor
-
-        return put
-    if isinstance(template, Slot):
-        return lambda slots, value: slots.__setitem__(template.number, value)
-    keys = list(template if isinstance(template, dict) else range(len(template)))
-    setters = [(key, _setter(call, read, template[key], sizes)) for key in keys]
-
-    def put_each(slots: Slots, values: Any) -> None:
-        for key, setter in setters:
-            setter(slots, values[key])
-
-    return put_each
-
-
-def _with_strides(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
-    if 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, tensor.stride())):
-        return tensor
-    return _copy(tensor, strides)
-
-
-def _copy(tensor: torch.Tensor, strides: Sequence[int]) -> torch.Tensor:
-    copy = torch.empty_strided(tensor.shape, strides, dtype=tensor.dtype, device=tensor.device)
-    once = tuple(slice(None if stride else 1) for stride in strides)
-    copy[once].copy_(tensor[once])
-    return copy
-
-
 def _calling(call: Call, read: set[int], sizes: Sizes) -> Action:
     function = getattr(call.operator, "_op", call.operator)
-    args, kwargs = _getter(call.args, sizes), _getter(dict(call.kwargs), sizes)
+    args, kwargs = getter_of(call.args, sizes), getter_of(dict(call.kwargs), sizes)
     if call.measures:
         return lambda slots: _keep(call.results, slots, function(*args(slots), **kwargs(slots)))
-    keep = _setter(call, read, call.results, sizes)
+    keep = setter_of(call, read, call.results, sizes)
     return lambda slots: keep(slots, function(*args(slots), **kwargs(slots)))
 
 
 def _checking(call: Call, read: set[int], sizes: Sizes) -> Action:
     promised = [leaf for leaf in leaves(call.results) if isinstance(leaf, Strided)]
-    keep = _setter(call, read, promised, sizes)
+    keep = setter_of(call, read, promised, sizes)
     return lambda slots: keep(slots, [slots[result.number] for result in promised])
 
 
@@ -281,7 +205,7 @@ def _launching(
         """Dynamo does not guard where a tensor starts."""
         originals = {i: slots[inputs[i]] for i in aligned if _address(slots[inputs[i]]) % alignment}
         for i, tensor in originals.items():
-            slots[inputs[i]] = _copy(tensor.detach(), tensor.stride())
+            slots[inputs[i]] = strided_copy(tensor.detach(), tensor.stride())
         launch(slots)
         for i, tensor in originals.items():
             if i in executable.written:

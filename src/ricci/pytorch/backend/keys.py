@@ -16,11 +16,11 @@ from torch._functorch._aot_autograd import autograd_cache
 from torch.fx import GraphModule, Node
 
 from ricci.cache import PROCESS_START
+from ricci.compilation.tracing import is_poisoning, is_tracing
 from ricci.errors import Error
 from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import leaves
-from ricci.runtime.tracing import is_poisoning, is_tracing
 from ricci.tuning import store
 
 _C: Any = torch._C

@@ -13,7 +13,7 @@ from torch.fx.node import map_arg
 from ricci.pytorch.backend.choices import objection, tensors_of
 from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.lowerings.windows import slides
-from ricci.runtime.torch_arrays import OWN_DEVICE
+from ricci.runtime.arrays.tensors import OWN_DEVICE
 
 _MAX_POOLS = {
     aten.max_pool2d_with_indices_backward.default: 2,

@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 import torch
 
+from ricci.compilation.executable import Executable
 from ricci.ir.expr import Expr
-from ricci.runtime.executable import Executable
 
 
 @dataclass(frozen=True)

@@ -13,8 +13,7 @@ from ricci.ir.dtypes import INT64
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.notation.declarations import LARGEST_SIZE
-
-_USUAL = 1024  # for a size that depends on data
+from ricci.runtime.signature import EXAMPLE_SIZE
 
 _BY_NAME: dict[str, Callable[[Expr, Expr], Expr]] = {
     "Add": Expr.__add__,
@@ -50,7 +49,7 @@ class Sizes:
         node, (least, limit) = size.node, (0, LARGEST_SIZE) if is_extent else INT64.limits
         known = node.shape_env.bound_sympy(node.expr)
         low, high = int(max(known.lower, least)), int(min(known.upper, limit, most))
-        hint = min(max(_USUAL if node.hint is None else int(node.hint), low), high)
+        hint = min(max(EXAMPLE_SIZE if node.hint is None else int(node.hint), low), high)
         symbol = ops.counter(Prim.SIZE, name or f"size{len(self._known)}", low, high, hint)
         self._known[node.expr] = symbol
         return None if symbol.is_const else symbol

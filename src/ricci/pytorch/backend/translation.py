@@ -35,7 +35,7 @@ from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import Call, Measure, Slot, Strided, leaves, mapped
 from ricci.pytorch.backend.sizes import Sizes
 from ricci.pytorch.backend.stages import Stages
-from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE
+from ricci.runtime.arrays.tensors import LIBRARIES, OWN_DEVICE
 
 # They see the memory around their operand, though their results share none of it.
 _SEEING_STORAGE = {aten.as_strided_scatter.default, aten.as_strided_copy.default}

@@ -14,13 +14,14 @@ from torch import Tensor
 from ricci import targets
 from ricci.errors import ArgumentError, LimitError
 from ricci.ir.dtypes import DType
+from ricci.ir.tensor import BOUNDARY
 from ricci.pytorch.backend.lowerings.table import aten
-from ricci.runtime.arrays import Layout, Place
-from ricci.runtime.runner import FaultWord
-from ricci.runtime.spares import Spares
-from ricci.runtime.torch_arrays import Torch
+from ricci.runtime.arrays.layouts import Layout, Place
+from ricci.runtime.arrays.spares import Spares
+from ricci.runtime.arrays.tensors import Torch
+from ricci.runtime.fault_words import FaultWord
 from ricci.targets.device import Accelerator, Handle
-from ricci.targets.shifts import BOUNDARY, Shifted
+from ricci.targets.shifts import Shifted
 
 OFFSET_BITS = 38
 _MOST_VIEWS = 256  # whose handles a buffer remembers

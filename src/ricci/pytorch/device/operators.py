@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from ricci.errors import ArgumentError, ArgumentTypeError
+from ricci.ir.tensor import BOUNDARY
 from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.plan import leaves, mapped
 from ricci.pytorch.device import overloads
@@ -18,7 +19,6 @@ from ricci.pytorch.device.patterns import Call, is_variable_float
 from ricci.pytorch.device.transfers import repeats_elements
 from ricci.pytorch.device.variants import Variant, Variants
 from ricci.runtime.shortcuts import remember
-from ricci.targets.shifts import BOUNDARY
 
 # It takes a call's floats and tensors. It gives the results, or NotImplemented if the floats need another.
 Ready: TypeAlias = Callable[[list[float], list[Tensor]], Any]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ricci.targets.shifts import BOUNDARY
+from ricci.ir.tensor import BOUNDARY
 
 # Integers, by their types in a schema. The others, such as a dimension, shape the kernel.
 _SCALARS, _SIZES = {"Tensor", "number"}, {"SymInt"}

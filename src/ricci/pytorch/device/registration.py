@@ -14,7 +14,7 @@ from ricci.pytorch.device.basics import BASICS
 from ricci.pytorch.device.memory import TENSORS
 from ricci.pytorch.device.operators import Operator, OverLists, operator_for
 from ricci.pytorch.device.recurrent import CELLS
-from ricci.runtime.torch_arrays import LIBRARIES, OWN_DEVICE
+from ricci.runtime.arrays.tensors import LIBRARIES, OWN_DEVICE
 
 _C: Any = torch._C
 _KEY = "PrivateUse1"

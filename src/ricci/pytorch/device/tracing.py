@@ -13,7 +13,6 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._dynamo.source import ConstantSource
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch._subclasses.functional_tensor import (
-    FunctionalTensor,
     FunctionalTensorMode,
     disable_functional_mode,
 )
@@ -26,6 +25,7 @@ from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.plan import leaves, mapped
 from ricci.pytorch.device.overloads import traceable
 from ricci.pytorch.device.patterns import Call, Number
+from ricci.pytorch.tracing import from_functional, to_functional
 
 _BOUNDS = (2**12, 2**16, 2**24, 2**31)  # a variable is compiled for one, which proves most offsets small
 _TRACER = "ricci-tracer"
@@ -33,8 +33,6 @@ _TRACER = "ricci-tracer"
 _tracers = ThreadPoolExecutor(8, _TRACER)
 _turn = threading.Lock()  # PyTorch's tracer has global state
 _assume: Any = torch._check
-_wrapped: Any = FunctionalTensor.to_functional
-_unwrapped: Any = FunctionalTensor.from_functional
 
 
 class Traced(NamedTuple):
@@ -80,14 +78,14 @@ def _trace(overload: Any, call: Call, variable: Sequence[int]) -> Traced:
         tensors = [leaf for leaf in leaves(arguments) if isinstance(leaf, Tensor)]
 
         def functional(*given: Any) -> list[Any]:
-            wrapped = {id(tensor): _wrapped(tensor) for tensor in tensors}
+            wrapped = {id(tensor): to_functional(tensor) for tensor in tensors}
             args, kwargs = mapped(lambda leaf: wrapped.get(id(leaf), leaf), arguments)
             results = function(*args, **kwargs)
             places = {id(wrapped[id(tensor)]): place for place, tensor in enumerate(tensors)}
             nesting.append(mapped(lambda leaf: places.get(id(leaf)) if is_mutable else None, results))
-            changes = [(tensor, _unwrapped(wrapped[id(tensor)])) for tensor in tensors]
+            changes = [(tensor, from_functional(wrapped[id(tensor)])) for tensor in tensors]
             new = [leaf for leaf, place in zip(leaves(results), leaves(nesting[0])) if place is None]
-            made = [_unwrapped(leaf) if isinstance(leaf, Tensor) else leaf for leaf in new]
+            made = [from_functional(leaf) if isinstance(leaf, Tensor) else leaf for leaf in new]
             with disable_functional_mode():
                 made = [aten.clone(x) if _is_part_of(x, tensors) else x for x in made]
                 for tensor, changed in changes:

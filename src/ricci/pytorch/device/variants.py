@@ -10,7 +10,7 @@ from torch._subclasses.fake_tensor import (
     UnsupportedOperatorException,
 )
 
-from ricci.errors import LimitError
+from ricci.errors import LimitError, first_line
 from ricci.pytorch.backend import plan
 from ricci.pytorch.backend.choices import LACKING_TYPE
 from ricci.pytorch.backend.compilation import plan_for
@@ -74,7 +74,7 @@ class Variants:
         except UnsupportedOperatorException:
             return Variant({}, (), refusal="it has no lowering")
         except Exception as error:  # for wrong arguments, the CPU will raise eager mode's own error
-            cause = str(error).strip().partition("\n")[0][:200]
+            cause = first_line(error)
             return Variant(fixed, variable, refusal=f"it cannot be traced ({type(error).__name__}: {cause})")
         try:
             planned = plan_for(traced.module, Options(vendor=False))

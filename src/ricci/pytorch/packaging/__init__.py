@@ -9,11 +9,11 @@ import torch
 from torch.utils import _pytree as pytree
 
 from ricci.aot.contents import Contents
+from ricci.compilation.pipeline import collector_paused
 from ricci.pytorch.packaging.models import model_contents
 from ricci.pytorch.packaging.steps import step_contents
 from ricci.pytorch.training.step import Step
-from ricci.runtime.arrays import element_type
-from ricci.runtime.pipeline import collector_paused
+from ricci.runtime.arrays.libraries import element_type
 from ricci.targets.device import Target
 
 

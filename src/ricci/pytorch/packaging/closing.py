@@ -11,6 +11,7 @@ from torch.fx.node import map_arg
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ricci.aot.routine import Parameter, Routine, Step
+from ricci.compilation.pipeline import compile_parts
 from ricci.errors import ArgumentError, UnsupportedError
 from ricci.ir import ops
 from ricci.ir.dtypes import INT64
@@ -27,7 +28,6 @@ from ricci.pytorch.backend.translation import Translation
 from ricci.pytorch.packaging.holdings import embedded, kept_strides
 from ricci.pytorch.packaging.numbers import ON_FLOATS, as_float, requirements_of
 from ricci.pytorch.packaging.shapes import Case, Shapes
-from ricci.runtime.pipeline import compile_parts
 from ricci.targets.device import Target
 
 GENERATED_ONLY = Options(vendor=False)

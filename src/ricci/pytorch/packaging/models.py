@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -16,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from ricci.aot.contents import Contents
 from ricci.aot.nesting import Nesting, constant
-from ricci.errors import ArgumentError, ArgumentTypeError, Error, UnsupportedError
+from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.pytorch.backend.bool_masks import SpelledOutMasks
 from ricci.pytorch.backend.decompositions import decompositions
 from ricci.pytorch.backend.lowerings.table import aten
@@ -24,14 +23,17 @@ from ricci.pytorch.packaging.closing import Graph, routines_of, unread_arguments
 from ricci.pytorch.packaging.holdings import holdings_of, weights_file
 from ricci.pytorch.packaging.naming import Names
 from ricci.pytorch.packaging.shapes import Case, Shapes
+from ricci.pytorch.tracing import explained, from_functional, to_functional
 from ricci.pytorch.training.effects import no_lost_effects
 from ricci.pytorch.training.inventory import Inventory
-from ricci.pytorch.training.tracing import ON_DATA, ON_INPUTS, tracing
+from ricci.pytorch.training.tracing import tracing
 from ricci.pytorch.training.watch import Spec
 from ricci.targets.device import Target
 
-_wrapped: Any = FunctionalTensor.to_functional
-_unwrapped: Any = FunctionalTensor.from_functional
+_ON_DATA = (
+    "the model takes a Python value or a size from a tensor's elements, as `.item()` or an `if` do."
+    " A package is one fixed program"
+)
 
 
 def model_contents(thing: nn.Module | ExportedProgram, targets: Sequence[Target], examples: Any) -> Contents:
@@ -68,7 +70,7 @@ class _Model:
         count, (leaves, nesting) = len(inventory.tensors), self._call
 
         def forward(*given: Tensor) -> list[Tensor]:
-            tensors = list(map(_wrapped, given))
+            tensors = list(map(to_functional, given))
             inputs = iter(tensors[count:])
             parts = [next(inputs) if isinstance(leaf, Tensor) else leaf for leaf in leaves]
             args, named = pytree.tree_unflatten(parts, nesting)
@@ -81,14 +83,18 @@ class _Model:
             ):
                 result = self._model(*args, **named)
             self._note_result(result, outputs)
-            final = [_unwrapped(assigned.get(number, tensor)) for number, tensor in enumerate(tensors)]
+            final = [from_functional(assigned.get(number, tensor)) for number, tensor in enumerate(tensors)]
             changed.extend(number for number, tensor in enumerate(given) if final[number] is not tensor)
-            results = (_unwrapped(x) if isinstance(x, FunctionalTensor) else x for x in outputs.values())
+            results = (from_functional(x) if isinstance(x, FunctionalTensor) else x for x in outputs.values())
             return [*results, *(final[number] for number in changed)]
 
         specs = list(map(Spec.of, [*inventory.tensors, *case.inputs.values()]))
         # Libraries such as transformers look at no tensor's elements if they are told of an export.
-        with _explained(), _compiling_state_context(), tracing(specs) as examples:
+        with (
+            explained(_ON_DATA, "the model on `example_inputs`"),
+            _compiling_state_context(),
+            tracing(specs) as examples,
+        ):
             module = make_fx(forward, decompositions())(*examples)
         inventory.check_apart(changed, unread_arguments(module))
         _write_back(module, changed, [*inventory.names, *case.inputs])
@@ -123,22 +129,6 @@ class _WithoutChecks(TorchDispatchMode):  # type: ignore[no-untyped-call]
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return None if function is aten._linalg_check_errors.default else function(*args, **kwargs or {})
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except ON_DATA as error:
-        raise UnsupportedError(
-            "the model takes a Python value or a size from a tensor's elements, as `.item()` or an `if` do."
-            " A package is one fixed program: use tensor operations such as `torch.where`."
-        ) from error
-    except ON_INPUTS as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise ArgumentError(f"cannot trace the model on `example_inputs`: {cause}") from error
 
 
 def _call_from(model: nn.Module, examples: Any) -> tuple[Sequence[Any], Mapping[str, Any]]:

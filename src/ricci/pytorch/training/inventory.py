@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from ricci.errors import UnsupportedError
 from ricci.pytorch.backend.overlaps import is_plain
 from ricci.pytorch.training.watch import Spec, Watch
-from ricci.runtime.torch_arrays import OWN_DEVICE
+from ricci.runtime.arrays.tensors import OWN_DEVICE
 
 _LITERALS = (NoneType, bool, int, float, str, torch.dtype)
 _HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")

@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from ricci.compilation.crew import standing_by
+from ricci.compilation.pipeline import collector_paused
 from ricci.errors import ArgumentError, ArgumentTypeError, UnsupportedError
 from ricci.pytorch.backend.compilation import plan_for
 from ricci.pytorch.backend.explanation import ModelReport, report_on
@@ -23,9 +25,7 @@ from ricci.pytorch.training.tracing import Trace, trace
 from ricci.pytorch.training.updates import Updates, has_gradient_hook
 from ricci.pytorch.training.watch import Spec
 from ricci.pytorch.training.workspace import Workspace, with_kept_seed
-from ricci.runtime.crew import standing_by
-from ricci.runtime.pipeline import collector_paused
-from ricci.runtime.torch_arrays import autocast_type
+from ricci.runtime.arrays.tensors import autocast_type
 
 _C: Any = torch._C
 _MANY_PLANS = 16

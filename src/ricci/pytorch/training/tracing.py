@@ -9,32 +9,28 @@ import torch
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import fake_tensor
-from torch._subclasses.functional_tensor import FunctionalTensor, FunctionalTensorMode
+from torch._subclasses.functional_tensor import FunctionalTensorMode
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
-from ricci.errors import ArgumentError, Error, UnsupportedError
+from ricci.errors import ArgumentError, UnsupportedError
 from ricci.pytorch.backend.bool_masks import SpelledOutMasks
 from ricci.pytorch.backend.decompositions import decompositions
 from ricci.pytorch.backend.lowerings.attention_dropout import by_name
 from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.translation import CHANGING
+from ricci.pytorch.tracing import explained, from_functional, to_functional
 from ricci.pytorch.training.effects import no_lost_effects
 from ricci.pytorch.training.inventory import Inventory
 from ricci.pytorch.training.recurrent import traceable_recurrences
 from ricci.pytorch.training.watch import Spec
 
-ON_DATA = (
-    GuardOnDataDependentSymNode,
-    fake_tensor.DataDependentOutputException,
-    fake_tensor.DynamicOutputShapeException,
+_ON_DATA = (
+    "the model or the loss takes a Python value from a tensor, as `.item()`, an `if` or batch norm's"
+    " `momentum=None` do. A step is one fixed program"
 )
-# What a model raises for inputs that it does not take.
-ON_INPUTS = RuntimeError, TypeError, ValueError, IndexError, AssertionError, ArithmeticError
-_wrapped: Any = FunctionalTensor.to_functional
-_unwrapped: Any = FunctionalTensor.from_functional
 
 
 class Trace(NamedTuple):
@@ -55,21 +51,22 @@ def trace(
     count, changed, reached = len(inventory.tensors), list[int](), list[int]()
 
     def joint(*given: Tensor) -> list[Tensor]:
-        tensors = [_wrapped(tensor) for tensor in given]
+        tensors = [to_functional(tensor) for tensor in given]
         trained = [tensors[number].requires_grad_() for number in inventory.trained]
         with inventory.standing_in(tensors[:count]) as assigned, SpelledOutMasks():
             with no_lost_effects():
                 loss = _checked(loss_of(tensors[count:]))
             with torch.autocast(loss.device.type, enabled=False):
                 gradients = torch.autograd.grad(loss, trained, allow_unused=True)
-        final = [_unwrapped(assigned.get(number, tensors[number])) for number in range(count)]
+        final = [from_functional(assigned.get(number, tensors[number])) for number in range(count)]
         changed.extend(number for number in range(count) if final[number] is not given[number])
         reached.extend(number for number, g in zip(inventory.trained, gradients) if g is not None)
         found = [loss, *(gradient for gradient in gradients if gradient is not None)]
-        return [*map(_unwrapped, found), *(final[number] for number in changed)]
+        return [*map(from_functional, found), *(final[number] for number in changed)]
 
     specs = list(map(Spec.of, [*inventory.tensors, *batch]))
-    with _explained(batch), tracing(specs) as examples:
+    shapes = ", ".join(f"{list(tensor.shape)} on {tensor.device}" for tensor in batch)
+    with explained(_ON_DATA, f"the model and the loss on a batch of {shapes}"), tracing(specs) as examples:
         module = make_fx(joint, decompositions(options.vendor))(*examples)
     module.graph.eliminate_dead_code()
     outputs: Any = module.graph.output_node().args[0]
@@ -101,23 +98,6 @@ def tracing(specs: Sequence[Spec]) -> Iterator[list[Tensor]]:
         stack.enter_context(traceable_recurrences())
         stack.callback(torch.clear_autocast_cache)
         yield examples
-
-
-@contextmanager
-def _explained(batch: Sequence[Tensor]) -> Iterator[None]:
-    try:
-        yield
-    except Error:
-        raise
-    except ON_DATA as error:
-        raise UnsupportedError(
-            "the model or the loss takes a Python value from a tensor, as `.item()`, an `if` or batch norm's"
-            " `momentum=None` do. A step is one fixed program: use tensor operations such as `torch.where`."
-        ) from error
-    except ON_INPUTS as error:
-        shapes = ", ".join(f"{list(tensor.shape)} on {tensor.device}" for tensor in batch)
-        cause = str(error).strip().partition("\n")[0]
-        raise ArgumentError(f"cannot trace the model and the loss on a batch of {shapes}: {cause}") from error
 
 
 def _checked(loss: Any) -> Tensor:

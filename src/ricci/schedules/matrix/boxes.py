@@ -11,7 +11,7 @@ from ricci.ir.dtypes import DType
 from ricci.ir.expr import Expr, substitute
 from ricci.ir.kernel import Buffer, View
 from ricci.ir.prims import Prim
-from ricci.ir.prover import extreme
+from ricci.ir.prover import extreme, of_sizes
 from ricci.ir.tensor import ALIGNMENT
 from ricci.schedules.layout import Tiling
 
@@ -39,8 +39,8 @@ def strided(buffer: Buffer, offset: Expr, lines: Tiling, positions: Tiling) -> S
     if step is not ops.ONE or pitch is None or not buffer.aligned:
         return None
     terms, constant = index.parts(substitute(offset, dict.fromkeys(lines.axes + positions.axes, ops.ZERO)))
-    start = index.polynomial({m: factor for m, factor in terms.items() if _of_sizes(m)}, constant)
-    layer, spacing = _layers({m: factor for m, factor in terms.items() if not _of_sizes(m)}, unit)
+    start = index.polynomial({m: factor for m, factor in terms.items() if of_sizes(m)}, constant)
+    layer, spacing = _layers({m: factor for m, factor in terms.items() if not of_sizes(m)}, unit)
     extents = positions.count, lines.count, extreme(layer, upper=True) + 1
     fits = (
         all(index.known_factor(part) % unit.attr == 0 for part in (start, pitch, spacing))
@@ -53,17 +53,13 @@ def strided(buffer: Buffer, offset: Expr, lines: Tiling, positions: Tiling) -> S
     return Strided(buffer, start, extents, (pitch, spacing), layer) if fits else None
 
 
-def _of_sizes(expr: Expr) -> bool:
-    return all(symbol.op is Prim.SIZE for symbol in expr.free)
-
-
 def _stride(offset: Expr, axes: tuple[Expr, ...]) -> Expr | None:
     """The step along the axes' row-major numbering, if it is the same everywhere."""
     strides = []
     for axis in axes:
         rest = substitute(offset, {axis: ops.ZERO})
         strides.append(substitute(offset, {axis: ops.ONE}) - rest)
-        if not _of_sizes(strides[-1]) or rest + strides[-1] * axis is not offset:
+        if not of_sizes(strides[-1]) or rest + strides[-1] * axis is not offset:
             return None
     nested = all(
         outer is inner * ops.extent(axis) for (outer, inner), axis in zip(pairwise(strides), axes[1:])
@@ -76,7 +72,7 @@ def _layers(terms: index.Terms, unit: Expr) -> tuple[Expr, Expr]:
     if not terms:
         return ops.ZERO, unit
     atoms = [Counter(m.args if m.op is Prim.PRODUCT else [m]) for m in terms]
-    common = Counter({a: n for a, n in reduce(Counter.__and__, atoms).items() if _of_sizes(a)})
+    common = Counter({a: n for a, n in reduce(Counter.__and__, atoms).items() if of_sizes(a)})
     factor = index.known_factor(index.polynomial(terms))
     rest = [(f // factor, ops.product((own - common).elements())) for f, own in zip(terms.values(), atoms)]
     return index.weighted_sum(rest), ops.product(common.elements()) * factor

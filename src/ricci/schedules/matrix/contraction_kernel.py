@@ -15,14 +15,7 @@ from ricci.schedules.contraction import Contraction, Side
 from ricci.schedules.folding import across_threads, emit_puts, flatten
 from ricci.schedules.layout import Point, digits, portion
 from ricci.schedules.matrix.operands import Corner
-from ricci.schedules.matrix.pipeline import (
-    SIGNAL_BYTES,
-    SUBGROUP,
-    Block,
-    Feed,
-    Ring,
-    Staffing,
-)
+from ricci.schedules.matrix.pipeline import SIGNAL_BYTES, SUBGROUP, Block, Feed, Ring, Staffing
 from ricci.schedules.matrix.products import Products
 from ricci.schedules.matrix.results import Outlet, Results
 from ricci.schedules.matrix.tiles import WIDEST

@@ -6,8 +6,7 @@ from ricci.ir import index, ops
 from ricci.ir.dtypes import BOOL
 from ricci.ir.expr import Expr
 from ricci.ir.intrinsics import Action
-from ricci.ir.tensor import ALIGNMENT
-from ricci.schedules.access import length
+from ricci.ir.tensor import ALIGNMENT, length
 from ricci.schedules.capabilities import MatrixUnits
 from ricci.schedules.folding import emit_puts
 from ricci.schedules.layout import Point, Tiling

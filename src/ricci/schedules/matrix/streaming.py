@@ -22,7 +22,7 @@ from ricci.schedules.matrix.units import Arrangement
 from ricci.schedules.nest import Nest
 from ricci.schedules.schedule import Schedule
 from ricci.schedules.streaming import Streaming
-from ricci.schedules.streaming_blocks import Skipping
+from ricci.schedules.streaming.blocks import Skipping
 from ricci.transforms.matrix_operands import narrowed
 
 _MOST_STAGES = 4

@@ -26,7 +26,7 @@ from ricci.schedules.matrix.units import Arrangement, Multiplier, Strip, as_frag
 from ricci.schedules.nest import Nest
 from ricci.schedules.schedule import Parameters
 from ricci.schedules.streaming import Streaming, Terms
-from ricci.schedules.streaming_blocks import Reach, Skipping
+from ricci.schedules.streaming.blocks import Reach, Skipping
 
 Weights = tuple[list[list[State]], list[Expr]]  # as `Rows.add` gives them
 

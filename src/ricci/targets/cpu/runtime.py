@@ -1,27 +1,23 @@
 """Loads and calls compiled kernels."""
 
 import ctypes
-import itertools
 import os
 import struct
-import sys
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from ricci import forks, leftovers
+from ricci import forks
 from ricci.errors import TargetError
+from ricci.ir.kernel import CACHE_LINE
+from ricci.native import load_library
 from ricci.targets.cpu import chains, machine
 from ricci.targets.cpu.compiler import find_compiler
 from ricci.targets.device import Chain, ChainLauncher, Device, Entry, Launcher, Target, slots
 from ricci.targets.dialect import ENTRY
-
-_CACHE_LINE = 64
-_loaded_from_memory = itertools.count(1)
 
 
 class _Scratch(threading.local):
@@ -31,8 +27,8 @@ class _Scratch(threading.local):
 
     def reserve(self, size: int) -> int:
         if size > self.size:
-            self.memory = np.empty(size + _CACHE_LINE, np.uint8)
-            self.size, self.address = size, -(-self.memory.ctypes.data // _CACHE_LINE) * _CACHE_LINE
+            self.memory = np.empty(size + CACHE_LINE, np.uint8)
+            self.size, self.address = size, -(-self.memory.ctypes.data // CACHE_LINE) * CACHE_LINE
         return self.address
 
 
@@ -40,28 +36,11 @@ _scratch = _Scratch()
 
 
 def open_library(image: bytes) -> ctypes.CDLL:
-    """Loads a private copy, so that nothing done to the cache later can harm this process."""
     try:
-        with leftovers.scratch_folder() as folder:
-            (path := folder / "kernel.so").write_bytes(image)
-            return ctypes.CDLL(str(path))
+        return load_library(image)
     except OSError as error:
-        if sys.platform == "linux":
-            with suppress(OSError):
-                return _from_memory(image)
         cure = "TMPDIR must have room, and allow programs to run."
         raise TargetError(f"cannot load a compiled kernel: {error}. {cure}") from None
-
-
-def _from_memory(image: bytes) -> ctypes.CDLL:
-    """For a temporary folder that is full, read-only or mounted `noexec`."""
-    with open(os.memfd_create("kernel.so"), "wb") as file:
-        file.write(image)
-        file.flush()
-        # The loader knows libraries by their paths, and a descriptor's number comes back. So each path
-        # spells a count, in steps that lead nowhere.
-        steps = f"{next(_loaded_from_memory):b}".replace("0", "/").replace("1", "./")
-        return ctypes.CDLL(f"/proc/self/fd/{steps}{file.fileno()}")
 
 
 def compile_kernel(source: str, architecture: machine.Architecture) -> bytes:

@@ -17,11 +17,20 @@ from ricci.targets.cuda.compiler import INSTALL, compile_image, compiler_name
 from ricci.targets.cuda.dialect import Cuda
 from ricci.targets.cuda.graphs import Replayer
 from ricci.targets.cuda.tensor_maps import TensorMap
-from ricci.targets.device import Accelerator, Chain, ChainLauncher, Entry, Handle, Launcher, Target
+from ricci.targets.device import (
+    Accelerator,
+    Chain,
+    ChainLauncher,
+    Entry,
+    Handle,
+    Launcher,
+    MappedWords,
+    Target,
+    Word,
+)
 from ricci.targets.dialect import ENTRY
 
 _MOST_BLOCKS = 2**31 - 1
-_MAPPED_PAGE = 4096
 # CUlaunchConfig: grid, block, shared bytes, stream, attributes and their number.
 _CONFIGURATION, _STREAM_OFFSET = struct.Struct("<7I4xQQI4x"), 32
 
@@ -64,7 +73,7 @@ class CudaDevice(Accelerator):
         self.driver = driver = _open_driver()
         self.handle = _checked(driver.cuDeviceGet(ordinal), f"opening device {ordinal}")
         self._context: Any = None
-        self._words: list[tuple[int, int]] = []
+        self._words = MappedWords(self._mapped_page)
         own = 10 * self._attribute("COMPUTE_CAPABILITY_MAJOR") + self._attribute("COMPUTE_CAPABILITY_MINOR")
         self.image = architecture = architecture or f"sm_{own}{'a' * (own == 90)}"
         wanted = machine.version(architecture)
@@ -220,13 +229,12 @@ class CudaDevice(Accelerator):
     def is_capturing(self, queue: Any) -> bool:
         return bool(queue and int(_checked(self.driver.cuStreamIsCapturing(queue), "asking about a stream")))
 
-    def mapped_word(self) -> tuple[Handle, ctypes.c_int32]:
-        if not self._words:
-            with self.entered() as driver:
-                flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
-                host = int(_checked(driver.cuMemHostAlloc(_MAPPED_PAGE, flags), "allocating mapped memory"))
-                device = int(_checked(driver.cuMemHostGetDevicePointer(host, 0), "allocating mapped memory"))
-            ctypes.memset(host, 0, _MAPPED_PAGE)
-            self._words += [(device + offset, host + offset) for offset in range(0, _MAPPED_PAGE, 4)]
-        device, host = self._words.pop()
-        return device, ctypes.c_int32.from_address(host)
+    def mapped_word(self) -> tuple[Handle, Word]:
+        return self._words.take()
+
+    def _mapped_page(self, size: int) -> tuple[int, int]:
+        doing = "allocating mapped memory"
+        with self.entered() as driver:
+            flags = driver.CU_MEMHOSTALLOC_DEVICEMAP | driver.CU_MEMHOSTALLOC_PORTABLE
+            host = int(_checked(driver.cuMemHostAlloc(size, flags), doing))
+            return int(_checked(driver.cuMemHostGetDevicePointer(host, 0), doing)), host

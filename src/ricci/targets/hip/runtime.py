@@ -13,7 +13,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ricci.errors import LimitError, TargetError
-from ricci.targets.device import Accelerator, Entry, Handle, Launcher, Target, Word
+from ricci.targets.device import Accelerator, Entry, Handle, Launcher, MappedWords, Target, Word
 from ricci.targets.dialect import ENTRY
 from ricci.targets.hip import machine
 from ricci.targets.hip.compiler import compile_code_object, find_compiler
@@ -21,7 +21,6 @@ from ricci.targets.hip.dialect import Hip
 from ricci.targets.hip.driver import MAPPED, RELAXED_CAPTURE, TO_DEVICE, TO_HOST, Driver
 
 _MOST_THREADS = 2**32 - 1  # along one dimension of a grid
-_MAPPED_PAGE = 4096
 
 
 class _Event:
@@ -42,7 +41,7 @@ class HipDevice(Accelerator):
     ) -> None:
         super().__init__()
         self.driver, self.ordinal = driver, ordinal
-        self._words: list[tuple[int, int]] = []
+        self._words = MappedWords(self._mapped_page)
         driver.call("starting", "hipInit", 0)
         self._is_alone = driver.result("counting devices", c_int, "hipGetDeviceCount") == 1
         name, wave, cores, own = driver.properties(ordinal)
@@ -144,12 +143,10 @@ class HipDevice(Accelerator):
         return bool(status.value)
 
     def mapped_word(self) -> tuple[Handle, Word]:
-        if not self._words:
-            doing = "allocating mapped memory"
-            with self.entered() as driver:
-                host = driver.result(doing, c_void_p, "hipHostMalloc", _MAPPED_PAGE, MAPPED)
-                device = driver.result(doing, c_void_p, "hipHostGetDevicePointer", host, 0)
-            ctypes.memset(host, 0, _MAPPED_PAGE)
-            self._words += [(device + offset, host + offset) for offset in range(0, _MAPPED_PAGE, 4)]
-        device, host = self._words.pop()
-        return device, ctypes.c_int32.from_address(host)
+        return self._words.take()
+
+    def _mapped_page(self, size: int) -> tuple[int, int]:
+        doing = "allocating mapped memory"
+        with self.entered() as driver:
+            host = driver.result(doing, c_void_p, "hipHostMalloc", size, MAPPED)
+            return driver.result(doing, c_void_p, "hipHostGetDevicePointer", host, 0), host

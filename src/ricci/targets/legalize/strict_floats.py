@@ -9,11 +9,10 @@ import math
 from ricci.ir import kernel, ops
 from ricci.ir.dtypes import BOOL, FLOAT32, UINT32
 from ricci.ir.expr import Expr, Rewriter, node
-from ricci.ir.prims import Prim
+from ricci.ir.prims import COMPARISONS, Prim
 from ricci.targets.legalize.constants import HIDDEN_ZERO
 
 _ARITHMETIC = (Prim.ADD, Prim.SUB, Prim.MUL, Prim.DIV, Prim.FMA)
-_COMPARISONS = (Prim.LT, Prim.LE, Prim.EQ, Prim.NE)
 _WAYS = (Prim.BIT_XOR, Prim.ADD, Prim.BIT_OR)  # through the zero; they differ, so that equal operands do too
 _NATIVE = {
     **dict.fromkeys((Prim.MAX, Prim.QUICK_MAX), Prim.NUMBER_MAX),
@@ -91,7 +90,7 @@ def _refined(quotient: Expr) -> Expr:
 
 def with_strict_floats(body: kernel.Body) -> kernel.Body:
     def rule(old: Expr, new: Expr) -> Expr:
-        if new.op in _COMPARISONS and new.args[0].dtype is FLOAT32:
+        if new.op in COMPARISONS and new.args[0].dtype is FLOAT32:
             return _comparison(new)
         if new.dtype is not FLOAT32 or new.op not in _ARITHMETIC:
             return new

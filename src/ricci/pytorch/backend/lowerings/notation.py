@@ -12,7 +12,7 @@ from ricci.pytorch.backend.arrays import Array, converted
 from ricci.pytorch.backend.context import Context
 from ricci.pytorch.backend.lowerings.table import lowers
 from ricci.pytorch.registered import CALL, Operands, written_aside
-from ricci.runtime.arrays import Layout
+from ricci.runtime.arrays.layouts import Layout
 from ricci.runtime.signature import symbolic_signature
 
 _MOST_REREADS = 8  # of each element, before an operand is better stored than computed

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,7 +18,6 @@ from ricci.pytorch.backend.context import Context
 from ricci.pytorch.backend.lowerings.table import Kind, aten, lowers, prims
 
 Formula = Callable[..., Expr]
-_LARGEST_UNROLLED_POWER = 4
 
 
 def element(c: Context, operand: Array | Number, dtype: DType, rounds: bool = False) -> Expr:
@@ -154,14 +153,7 @@ lowers(aten.fmod, kind=Kind.POINTWISE)(partial(_remainder, _truncated_remainder)
 
 @pointwise(aten.pow)
 def power(x: Expr, y: Expr) -> Expr:
-    known = y.attr if y.is_const else None
-    if x.dtype is BOOL:
-        return x | ~y
-    if known in range(1, _LARGEST_UNROLLED_POWER + 1):
-        return reduce(Expr.__mul__, [x] * int(y.attr))
-    if x.dtype.is_float and known in (0.5, -0.5, -1, -2):
-        return sqrt(x) if known == 0.5 else rsqrt(x) if known == -0.5 else 1 / power(x, -y)
-    return ops.apply(Prim.POW, x, y)
+    return x | ~y if x.dtype is BOOL else ops.power(x, y)
 
 
 # Steps.
@@ -182,7 +174,7 @@ def truncate(x: Expr) -> Expr:
 
 @pointwise(aten.sign, aten.sgn, rounds=True)
 def sign(x: Expr) -> Expr:
-    return x if x.dtype is BOOL else ops.cast(x > 0, x.dtype) - ops.cast(x < 0, x.dtype)
+    return x if x.dtype is BOOL else ops.sign(x)
 
 
 # Comparisons and logic.

@@ -1,0 +1,1 @@
+"""Runs a package from Python, through its C interface."""

@@ -1,0 +1,1 @@
+"""Routines as text: C tables and headers, a CMake project, and shaders with their launches."""
