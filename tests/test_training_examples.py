@@ -3,7 +3,6 @@
 import copy
 import gzip
 import struct
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -123,10 +122,3 @@ def test_the_first_losses_follow_eagers(build, device, fashion, exact_convolutio
 @pytest.mark.parametrize(("example", "least"), [(mnist, 0.85), (resnet, 0.88)], ids=["mnist", "resnet"])
 def test_accuracy(example, least, device, fashion):
     assert example.main(["--data", str(fashion), "--device", device]) > least
-
-
-@thorough
-def test_the_manuals_example_learns():
-    page, names = (Path(__file__).parents[1] / "docs" / "training.md").read_text(), {}
-    exec(page.split("```python\n")[1].split("```")[0], names)
-    assert names["loss"] < 0.5

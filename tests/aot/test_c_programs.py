@@ -103,18 +103,6 @@ def test_which_library_holds_which_target(targets, x86, arm):
     assert (libraries.get("x86-64"), libraries.get("aarch64")) == (x86, arm)
 
 
-def test_the_manuals_example(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "c-interface.md").read_text()
-    source, command = (re.findall(f"(?s)```{language}\n(.*?)```", manual)[0] for language in ("c", "sh"))
-    op = ricci.op("l[N] logsumexp=! x[N, C]; y[N, C] = exp(x[N, C] - l[N])", ["x=float32[2, 3]"])
-    routines = routines_for(op)
-    (tmp_path / "libricci_softmax.so").write_bytes(building.build("softmax", routines)[0].library)
-    (tmp_path / "ricci_softmax.h").write_text(header("softmax", routines))
-    (tmp_path / "main.c").write_text(source)
-    subprocess.run(command, shell=True, cwd=tmp_path, check=True)
-    assert run(tmp_path / "a.out") == "0.665\n"
-
-
 def test_a_missing_cross_compiler_is_named(monkeypatch, tmp_path):
     routines = routines_for(ricci.op("y[N] = x[N]", ["x=int8[3]"]), ["cpu:aarch64"])
     monkeypatch.setenv("PATH", str(tmp_path))

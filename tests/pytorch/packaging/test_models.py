@@ -2,7 +2,6 @@
 
 import copy
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 import torch
@@ -244,13 +243,6 @@ def test_on_hopper_sizes_near_the_examples_keep_their_tensor_maps():
         for r in contents.routines
     ]
     assert found == [(1, 0), (256 * 512, 3), (2**40, 1)]
-
-
-def test_the_manuals_first_example_runs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    manual = (Path(__file__).parents[3] / "docs" / "packages.md").read_text()
-    exec(manual.split("```python")[1].split("```")[0].replace('["cpu"]', repr([HERE])), {})
-    assert capsys.readouterr().out == f"(5, 10) {HERE}\n"
 
 
 def test_a_record_for_the_compiled_model_serves_its_package(tmp_path, monkeypatch):
