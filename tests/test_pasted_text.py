@@ -1,9 +1,11 @@
 """Text as people save and paste it gives the same result, or an error that names the character."""
 
+import numpy as np
 import pytest
 
 import ricci
 from ricci.cli.buffer_table import BufferTable
+from ricci.cli.inputs import parse_constants, parse_inputs
 from ricci.cli.program_file import read_program
 from ricci.compat import compute_v1
 from ricci.cutlass import config
@@ -70,3 +72,18 @@ def test_a_dash_in_a_file_of_another_encoding(tmp_path):
     (tmp_path / "mes opérations.txt").write_bytes("y[N] = x[N] \u2013 1".encode("cp1252"))
     with pytest.raises(ricci.Error, match="a byte that is not UTF-8"):
         ricci.op(read_program(str(tmp_path / "mes opérations.txt")))
+
+
+@pytest.mark.parametrize("spec, name", [("ij\u2212>i", "minus sign"), ("ij\u2192i", "rightwards arrow")])
+def test_an_arrow_in_einsum(spec, name):
+    with pytest.raises(ricci.Error, match=name):
+        ricci.einsum(spec, np.ones((2, 2)))
+
+
+@pytest.mark.parametrize(
+    "text, name", [("s=\u22121", "minus sign"), ("\u2018x=float32[4]\u2019", "left single quotation mark")]
+)
+@pytest.mark.parametrize("parse", [lambda texts: parse_inputs(texts, {}), parse_constants])
+def test_a_value_on_the_command_line(parse, text, name):
+    with pytest.raises(ricci.Error, match=name):
+        parse([text])

@@ -33,6 +33,8 @@ MALFORMED = [
     ("y[] «mean=!» x[N]", "`mean=!` is not an assignment", "logsumexp=!"),
     ("«True[N]» = x[N]", "cannot name a tensor", "another name"),
     ("y[N] = x[N] + «*» 2", "invalid syntax", "missing operand"),
+    ("y[N] = «i»n[N]", "invalid syntax", "`in` is a reserved word"),
+    ("y[«n»] = x[n]", "distinct, bare axes", "Axes start with a capital: `N`"),
     ("y[N] =«»", "an expression is missing", "Write one"),
     ("y[N] = 1 where «n in 3»", "expected an axis and its extent", "starts with a capital"),
     ("y[N] = 1 where «N = 3»", "expected an axis and its extent", "where H in 30"),

@@ -239,3 +239,10 @@ def test_the_interface():
     ]:
         with pytest.raises(kind, match=words):
             op.grad(wrt)(*arguments)
+
+
+def test_a_chain_of_centrings_needs_no_sum_for_each_pair_of_them():
+    steps = (f"s{j}[N] +=! t{j}[N, C]; t{j + 1}[N, C] = t{j}[N, C] - s{j}[N] / C.val()" for j in range(20))
+    backward, (x, dy) = ricci.op(";".join(steps)).grad(), _random(x=(5, 16), dy=(5, 16)).values()
+    np.testing.assert_allclose(backward(x, dy), dy - dy.mean(1, keepdims=True), atol=1e-12)
+    assert len(backward.explain(x, dy).kernels) <= 3

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from ricci.errors import ArgumentError, ArgumentTypeError
 from ricci.files import check_file, replacing
 from ricci.ir.dtypes import BFLOAT16, TENSOR_TYPES, DType
+from ricci.notation.characters import remark_on
 
 
 def load(name: str, path: str, dtype: DType | None) -> NDArray[Any]:
@@ -27,7 +28,8 @@ def load(name: str, path: str, dtype: DType | None) -> NDArray[Any]:
             seekable = file if file.seekable() else io.BytesIO(file.read())
             array = np.lib.format.read_array(seekable, allow_pickle=False)
     except OSError as error:
-        raise ArgumentError(f"{problem}: {error.strerror or error}") from None
+        remark = remark_on(path) * isinstance(error, FileNotFoundError)  # it may be a pasted number
+        raise ArgumentError(f"{problem}: {error.strerror or error}.{remark}") from None
     except (ValueError, SyntaxError, tokenize.TokenError, OverflowError, MemoryError) as error:
         raise ArgumentError(f"{problem}: {error}") from None
     array = np.asarray(array, array.dtype.newbyteorder("="), order="C")

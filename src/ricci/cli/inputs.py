@@ -10,6 +10,7 @@ from typing import Any
 from ricci.cli import array_files
 from ricci.errors import ArgumentError
 from ricci.ir.dtypes import TENSOR_TYPES
+from ricci.notation.characters import remark_on
 from ricci.notation.declarations import Declaration, Dimension, parse_declaration
 
 NAMED = re.compile(r"\s*([A-Za-z_]\w*)\s*=\s*(.*)", re.ASCII | re.DOTALL)
@@ -27,7 +28,7 @@ def _by_name(texts: Iterable[str], forms: str) -> dict[str, str]:
     for text in texts:
         parts = NAMED.fullmatch(text)
         if not parts or not parts[2]:
-            raise ArgumentError(f"`{text}` is not a name and a value. Write {forms}.")
+            raise ArgumentError(f"`{text}` is not a name and a value.{remark_on(text)} Write {forms}.")
         if parts[1] in found:
             raise ArgumentError(f"`{parts[1]}` is given twice")
         found[parts[1]] = parts[2]
@@ -47,7 +48,7 @@ def parse_constants(texts: Iterable[str]) -> dict[str, float]:
     constants = {}
     for name, text in _by_name(texts, "`-c g=4`").items():
         if (number := _number(text)) is None:
-            raise ArgumentError(f"the constant `{name}` takes a number, not `{text}`")
+            raise ArgumentError(f"the constant `{name}` takes a number, not `{text}`.{remark_on(text)}")
         constants[name] = number
     return constants
 

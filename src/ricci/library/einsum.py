@@ -10,6 +10,7 @@ from ricci.ir.dtypes import BOOL
 from ricci.library.network import Axes, Contraction, contraction
 from ricci.library.operands import Operand, unpack
 from ricci.library.semirings import AND_OR, SUM_PRODUCT, Semiring, semiring_named
+from ricci.notation.characters import remark_on
 from ricci.torch_hooks import traced_as_library_call
 
 _ELLIPSIS = "..."
@@ -37,7 +38,11 @@ def einsum(spec: str, *operands: Any, semiring: str = "sumproduct", target: str 
 def _plan(spec: str, operands: tuple[Operand, ...], semiring: Semiring, target: str | None) -> Contraction:
     if semiring is SUM_PRODUCT and all(operand.dtype is BOOL for operand in operands):
         semiring = AND_OR  # as in NumPy
-    return contraction(semiring, operands, *_labels(spec, operands), target)
+    try:
+        labels = _labels(spec, operands)
+    except ArgumentError as error:  # any character may be a subscript, as in opt_einsum
+        raise ArgumentError(f"{error}.{remark_on(spec)}" if remark_on(spec) else str(error)) from None
+    return contraction(semiring, operands, *labels, target)
 
 
 def _labels(spec: str, operands: tuple[Operand, ...]) -> tuple[list[Axes], Axes]:

@@ -16,7 +16,7 @@ from ricci.notation import functions, values
 from ricci.notation.declarations import dtype_named
 from ricci.notation.functions import FUNCTIONS
 from ricci.notation.ranges import Ranges
-from ricci.notation.source import Source, nearest, span_of
+from ricci.notation.source import Place, Source, Span, nearest, span_of
 from ricci.notation.syntax import is_axis_name, name_of, subscripts
 from ricci.notation.values import Refusal, Value
 
@@ -24,6 +24,7 @@ _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the d
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
+_ORDERING = ("max", "min", "clamp")
 _METHODS = {
     "when": "a.when([c1, c2], b)",
     "outside": "x[H - 1].outside(0.0)",
@@ -47,6 +48,7 @@ class Scope:
     tensors: dict[str, Tensor]  # the latest version of each
     types: dict[str, DType] = field(default_factory=dict)  # of intermediates that are stored wider
     quiet_division: bool = False
+    untyped: set[str] = field(default_factory=set)  # results that took the type of a lone literal
 
     def type_of(self, name: str) -> DType:
         return self.types.get(name, self.tensors[name].dtype)
@@ -62,6 +64,7 @@ class Translator:
         self._in_extent = False  # where a name is a size, even if it is an axis too
         # In a recurrence: gives the value of a read of the statement's own result, at these indices.
         self.own: Mapping[ast.expr, Callable[[Sequence[Expr]], Value]] = {}
+        self.rounded: ast.expr | None = None  # the first place where integers became float32 unasked
 
     @contextmanager
     def at(self, node: ast.expr) -> Iterator[None]:
@@ -79,6 +82,8 @@ class Translator:
         ):
             problem, cure = "this formula multiplies too many sizes", "Compute the size outside, and pass it."
             raise self.source.error(node, problem, cure, LimitError)
+        if value.is_from_integers and not (self.rounded or self._in_subscript or _is_whole(value.expr)):
+            self.rounded = node
         if self._in_subscript and _may_pass_int64(value.expr):
             return value.cast(INT64)  # it wraps, so no proof about the exact value may spare its check
         fits = not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high)
@@ -197,6 +202,7 @@ class Translator:
         if isinstance(node.op, ast.Div) and not (self._in_subscript or self.scope.quiet_division):
             cure = "Write `//` if that is meant, or make one side a float."
             self.source.warn(node, "`/` between two integers rounds down", cure)
+        self._warn_of_wrapping(node, a, b)
         operands = values.meet([a, b])
         dividend, divisor = operands.exprs
         if not operands.dtype.is_float:
@@ -223,6 +229,7 @@ class Translator:
         for operator, operand in zip(map(type, node.ops), node.comparators):
             with self.ranges.assuming(holds):
                 right = self.value(operand)
+            self._warn_of_wrapping(node, left, right)
             if operator in _COMPARISONS:
                 holds &= functions.compare(_COMPARISONS[operator], left, right)
             elif operator in _MIRRORED:
@@ -279,7 +286,20 @@ class Translator:
         if len(args) < function.operands or (len(args) > function.operands and not function.variadic):
             example = ", ".join("abc"[: function.operands])
             raise Refusal(f"`{name}` cannot take {len(args)} operands", f"Write `{name}({example})`.")
-        return function.apply(*map(self.value, args))
+        operands = list(map(self.value, args))
+        if name in _ORDERING:
+            self._warn_of_wrapping(Span(span_of(args[0]).start, span_of(args[-1]).stop), *operands)
+        return function.apply(*operands)
+
+    def _warn_of_wrapping(self, place: Place, *operands: Value) -> None:
+        """For operations whose result shows it. Sums and products would wrap to the same bits anyway."""
+        dtype = values.common_type(operands)
+        if not dtype.is_integer or all(operand.is_exact for operand in operands):
+            return
+        for number in (v.expr.attr for v in operands if v.weak and v.expr.is_const):
+            if not dtype.holds(number, number):
+                cure = "Make the other operand wider: ``a.cast(`int64`)``."
+                self.source.warn(place, f"{number} does not fit {dtype}, so it wraps", cure)
 
     def _method(self, call: ast.Call, subject: ast.expr, method: str) -> Value:
         match method, subject, call.args:
@@ -348,6 +368,10 @@ def _may_pass_int64(expr: Expr) -> bool:
     if expr.dtype is not INDEX or INT64.holds(expr.low, expr.high):
         return False
     return bool(expr.free) and not any(symbol.op is Prim.SIZE for symbol in expr.free)
+
+
+def _is_whole(number: Expr) -> bool:
+    return number.is_const and abs(number.attr) < 2**24 and number.attr % 1 == 0
 
 
 def _as_read(dtype: DType) -> DType:

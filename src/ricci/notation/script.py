@@ -105,6 +105,10 @@ class Script:
             return
         if is_axis_name(name):
             raise self._capital_tensor(statement.left.value, name)
+        for index in syntax.subscripts(statement.left):
+            if isinstance(index, ast.Name) and not is_axis_name(index.id):
+                cure = f"Axes start with a capital: `{index.id.capitalize()}`."
+                raise self.source.error(index, "a new tensor is indexed by distinct, bare axes", cure)
         taken: dict[str, Container[str]] = {
             "defined already": self.defined,
             "a constant": self.constants,

@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from ricci.ir import ops
-from ricci.ir.dtypes import DType
+from ricci.ir.dtypes import FLOAT64, DType
 from ricci.ir.expr import Expr, substitute
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Map, Program, Recur, Reduce, Requirement, Statement, Tensor, Write, tensor_over
@@ -20,7 +20,7 @@ from ricci.notation.recurrences import Recurrence
 from ricci.notation.reductions import PLAIN, Reduction
 from ricci.notation.spans import bind_span, with_room
 from ricci.notation.syntax import WRITES, Assignment, is_axis_name, subscripts
-from ricci.notation.values import Value
+from ricci.notation.values import Value, common_type
 
 if TYPE_CHECKING:
     from ricci.notation.script import Script
@@ -41,9 +41,13 @@ def elaborate(
     requirements: list[Requirement] = []
     statements: list[Statement] = []
     for assignment in script.statements:
-        made = _Statement(script, assignment, Translator(scope, Ranges(requirements, spell))).build()
+        translator = Translator(scope, Ranges(requirements, spell))
+        made = _Statement(script, assignment, translator).build()
         statements += [replace(with_room(statement), origins=(assignment.name,)) for statement in made]
         scope.tensors[assignment.name] = made[-1].results[0]
+        if translator.rounded and made[-1].results[0].dtype is FLOAT64:
+            problem = "this is computed in float32, since it has no float operand to take a type from"
+            script.source.warn(translator.rounded, problem, "Cast an integer in it: ``a.cast(`float64`)``.")
     outputs = tuple(scope.tensors[name] for name in script.outputs)
     return Program(tuple(tensors.values()), tuple(statements), outputs, tuple(requirements))
 
@@ -136,6 +140,8 @@ class _Statement:
 
     def _map(self, axes: tuple[Expr, ...], value: Value) -> Map:
         dtype = self._stored_type(value.dtype)
+        if value.weak and not self.annotation:
+            self.translator.scope.untyped.add(self.name)
         return Map((tensor_over(self.name, dtype, axes),), axes, (ops.cast(value.expr, dtype),))
 
     def _write(self) -> Write:
@@ -152,9 +158,18 @@ class _Statement:
         with translator.guarded(self.assignment.right) as (node, guard):
             indices = translator.checked_indices(left)
             value = translator.value(node)
+        if self.name in translator.scope.untyped and not _suits(value, target.dtype):
+            problem = (
+                f"this is converted to {target.dtype}, the type of the number that `{self.name}` began as"
+            )
+            self.source.warn(node, problem, f"State a type there: `{self.name}[...]: {value.dtype} = ...`.")
         monoid = PLAIN.get(WRITES[self.assignment.operator] or "")
         expr = value.as_type(target.dtype) if monoid else ops.cast(value.expr, target.dtype)
         result = Tensor(self.name, target.dtype, target.shape, replaces=target)
         return Write(
             (result,), tuple(translator.ranges.domain), (expr,), tuple(indices), guard, monoid, self.span
         )
+
+
+def _suits(value: Value, dtype: DType) -> bool:
+    return common_type([value, Value(ops.const(0, dtype), dtype)]) is dtype

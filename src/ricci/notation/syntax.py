@@ -28,7 +28,8 @@ _TARGET = re.compile(rf"\s*({_NAME})\s*\[")
 _ASSIGNMENT = re.compile(rf"\s*(?::\s*({_NAME})\b\s*)?((?:{_NAME}|[-+*/<>&|^%])?=(?!=))(!|\.(?!\d))?")
 _EXTENT = re.compile(rf"\s*({_NAME})\s+in\b(?:\s*({_NAME})\s*:)?")
 _CLAUSE = r"\bwhere\b(?! *[(\[.])|\bscan\b(?=\s+(?!(?:if|else|where|in|scan)\b)[A-Za-z])"
-_KEYWORDS = set(keyword.kwlist) - {"if", "else", "and", "or", "not", "in", "True", "False"}
+_RESERVED = ("if", "else", "and", "or", "not", "in", "True", "False")
+_KEYWORDS = set(keyword.kwlist).difference(_RESERVED)
 _CLOSERS = {"(": ")", "[": "]"}
 
 
@@ -248,6 +249,8 @@ class _Parser:
                 raise self.source.error(span, "an integer here does not fit int64") from None
             at = span.start + (error.offset - 1 if error.offset else len(text))
             cure = "Look for a missing operand, operator, comma or `;` here."
+            if reserved := re.search(rf"\b({'|'.join(_RESERVED)}) *\[", text):
+                cure = f"`{reserved[1]}` is a reserved word, which cannot name a tensor."
             raise self.source.error(Span(at, at + 1), error.msg.split(". ")[0], cure) from None
         except (RecursionError, MemoryError):
             raise self._too_deep(span) from None

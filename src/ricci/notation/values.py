@@ -31,6 +31,7 @@ class Value:
     expr: Expr
     dtype: DType
     weak: bool = False
+    is_from_integers: bool = False  # whether it is float32 only since integers had no float to follow
 
     @property
     def is_exact(self) -> bool:
@@ -92,11 +93,12 @@ class Operands:
     exprs: tuple[Expr, ...]
     dtype: DType
     weak: bool
+    is_from_integers: bool = False
 
     def result(self, expr: Expr) -> Value:
         if self.weak and expr.is_const:
             return literal(expr.attr)
-        return Value(expr, self.dtype, self.weak)
+        return Value(expr, self.dtype, self.weak, self.is_from_integers)
 
 
 def meet(
@@ -111,4 +113,5 @@ def meet(
     if dtype.is_integer and exactly and all(value.is_exact for value in values):
         return Operands(tuple(value.expr for value in values), dtype, weak)
     working = dtype if not weak else FLOAT64 if dtype.is_float else dtypes.INT64
-    return Operands(tuple(value.as_type(working) for value in values), dtype, weak)
+    is_from_integers = working is FLOAT32 and all(v.weak or not v.dtype.is_float for v in values)
+    return Operands(tuple(value.as_type(working) for value in values), dtype, weak, is_from_integers)

@@ -26,6 +26,7 @@ from ricci.ir.tensor import (
     position,
     span_in,
     tensor_over,
+    volume,
 )
 from ricci.transforms.factors import Factors
 from ricci.transforms.gradient.derivatives import Adjoint, backpropagate, total
@@ -366,6 +367,8 @@ class Reverse:
         inner, outer = part(True), part(False)
         if find([adjoint.value], Prim.CHECK):  # a check needs all its guards
             inner, outer = adjoint, Adjoint(adjoint.dtype)
+        if inner.value.is_const and inner.condition is ops.TRUE:  # no term differs from another
+            return outer.times(inner.value * ops.cast(volume(reduced), adjoint.dtype))
         if inner.condition is not ops.TRUE and any(map(_axes_in, outer.factors)):
             # Where no term is chosen they may be NaN, which the zero of the sum would not hide.
             outer = outer.when(self._anywhere(inner.condition, kept, reduced))
