@@ -41,6 +41,7 @@ class Tensor:
     points_into: str | None = None  # the dimension that its values index
     strays: bool = False  # whether some of those indices are out of range
     zero_faults: bool = False  # as a divisor or an index from 1; padding, which loads zeros, must not fault
+    stays_valid: bool = False  # even in a faulty program
     written: bool = False
 
 
@@ -130,6 +131,8 @@ class _Writer:
     def quotient(self, dividend: Term, axes: Axes) -> Term:
         divisor = self.input(self.some(axes), "int32")
         divisor.zero_faults = True
+        # Floats would become NaN, whose conversion to an integer is unspecified.
+        divisor.stays_valid = dividend.kind == "float" and not self.program.non_finite
         return self.joined(self.rng.choice(["({} // {})", "({} % {})"]), dividend, self.read(divisor))
 
     def computed_index(self, axes: Axes) -> str:

@@ -75,3 +75,14 @@ def test_int64_scalars_compare_with_each_other_at_the_ends_of_their_range(target
 def test_a_constant_divisor_may_have_no_reciprocal(target: str) -> None:
     quotient = ricci.op("y[N] = x[N] / 1e-39", target=target)(np.float32([1e-30]))[0]
     assert quotient == pytest.approx(1e9, rel=1e-5) or quotient == np.inf  # if subnormals are flushed
+
+
+def test_padding_that_only_a_driver_can_foresee_keeps_nan(target: str) -> None:
+    text = """
+        p[B] = x[8 * B - 1].outside(0.0) where B in 2
+        c[B] = ((0 < B) & (B * B < 1)).cast(`float32`) where B in 2
+        y[B] = p[B] / zero[B]; z[B] = p[B] * large[B]; w[B] = c[B] * large[B]
+    """
+    op = ricci.op(text, outputs=["y", "z", "w"], target=target)
+    results = op(x=np.ones(2, "f"), zero=np.zeros(2, "f"), large=np.full(2, np.inf, "f"))
+    assert np.isnan(results).all()

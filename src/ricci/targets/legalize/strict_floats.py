@@ -18,6 +18,7 @@ _NATIVE = {
     **dict.fromkeys((Prim.MAX, Prim.QUICK_MAX), Prim.NUMBER_MAX),
     **dict.fromkeys((Prim.MIN, Prim.QUICK_MIN), Prim.NUMBER_MIN),
 }
+_KEEP_ZERO = (Prim.CAST, Prim.NEG, Prim.ABS)
 _INFINITY, _SIGN = 0x7F800000, 0x80000000
 _LEAST_NORMAL = 2.0**-126
 
@@ -105,7 +106,17 @@ def _tempts(expr: Expr, operand: Expr) -> bool:
     """Whether the algebra of real numbers has a rule for it here: in `x * s - max(x * s)`, or in `x * 0`."""
     if operand.is_const:
         return bool(operand.attr == 0)
+    if expr.op is not Prim.ADD and _may_fold_to_zero(operand):
+        return True
     if expr.op is Prim.FMA is operand.op and not set(operand.args[:2]).isdisjoint(expr.args[:2]):
         return True  # a common factor
     divides_itself = expr.op is Prim.DIV and expr.args[0] is expr.args[1]
     return expr.op is Prim.SUB or divides_itself or operand.op in (Prim.NEG, Prim.SQRT)
+
+
+def _may_fold_to_zero(value: Expr, depth: int = 4) -> bool:
+    """A driver may decide a choice that Ricci could not, such as whether a read is padding."""
+    if value.is_const:
+        return bool(value.attr == 0)
+    sources = value.args[1:] if value.op is Prim.WHERE else value.args if value.op in _KEEP_ZERO else ()
+    return depth > 0 and any(_may_fold_to_zero(source, depth - 1) for source in sources)
