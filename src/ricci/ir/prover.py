@@ -4,13 +4,16 @@ It is sound and incomplete: what it cannot prove is checked when the op runs.
 """
 
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 from itertools import combinations
 
 from ricci.ir import index, ops
 from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import Prim
 
+_REMEMBERED = 4096
 _MOST_FACTS_PAIRED = 12
+_MOST_TERMS_PAIRED = 6
 _MOST_FACTS = 64  # each statement may add one, and a proof must not take longer as a program grows
 
 
@@ -48,9 +51,15 @@ def _proves_part(goal: Expr, known: list[Expr]) -> bool:
         return True
     related = [s for s in slack if s.free & value.free][:_MOST_FACTS_PAIRED]
     scaled = [s * scale for s in related for scale in _scales(value, s)]
-    return any(_is_negative(value - s, slack) for s in scaled) or any(
-        _is_negative(value - a - b, slack) for a, b in combinations(scaled, 2)
-    )
+    if any(_is_negative(value - s, slack) for s in scaled):
+        return True
+    # In a chain of ever longer extents, each read would try thousands of long triples.
+    pairs = combinations(filter(_is_short, scaled), 2) if _is_short(value) else ()
+    return any(_is_negative(value - a - b, slack) for a, b in pairs)
+
+
+def _is_short(value: Expr) -> bool:
+    return len(index.parts(value)[0]) <= _MOST_TERMS_PAIRED
 
 
 def _tightest(values: Iterable[Expr]) -> list[Expr]:
@@ -75,9 +84,23 @@ def _is_negative(value: Expr, slack: list[Expr]) -> bool:
     worst = extreme(value, upper=True)
     reduced = index.negative(worst)
     forms = [worst, reduced.args[0]] if reduced.op is Prim.NEGATIVE else [worst]
-    return worst.high < 0 or any((form - s).high < 0 for s in slack for form in forms)
+    return worst.high < 0 or any(_most_above(form, s) < 0 for s in slack for form in forms)
 
 
+def _most_above(a: Expr, b: Expr) -> float:
+    """`(a - b).high`. Proofs ask for many, and most need no node."""
+    (terms, offset), (others, other_offset) = index.parts(a), index.parts(b)
+    for monomial, factor in others.items():
+        terms[monomial] = terms.get(monomial, 0) - factor
+    most: float = offset - other_offset
+    for monomial, factor in terms.items():
+        if monomial.op is Prim.MOD:  # it may join a quotient
+            return (a - b).high
+        most += factor * (monomial.high if factor > 0 else monomial.low)
+    return most
+
+
+@lru_cache(_REMEMBERED)
 def of_sizes(expr: Expr) -> bool:
     """Whether the value is known at the call."""
     return all(s.op is Prim.SIZE for s in expr.free) and not any(
@@ -85,6 +108,7 @@ def of_sizes(expr: Expr) -> bool:
     )
 
 
+@lru_cache(_REMEMBERED)
 def extreme(value: Expr, upper: bool) -> Expr:
     """A bound on `value` in terms of sizes alone."""
     if of_sizes(value):
