@@ -246,3 +246,10 @@ def test_a_chain_of_centrings_needs_no_sum_for_each_pair_of_them():
     backward, (x, dy) = ricci.op(";".join(steps)).grad(), _random(x=(5, 16), dy=(5, 16)).values()
     np.testing.assert_allclose(backward(x, dy), dy - dy.mean(1, keepdims=True), atol=1e-12)
     assert len(backward.explain(x, dy).kernels) <= 3
+
+
+def test_a_padded_gather_keeps_its_guard_beside_a_checked_one(target):
+    op = ricci.op("y[D] +=! w[i[D]].outside(1.0) * x[j[D, B]].when(x[j[D, B]] > 0, 0.0)", target=target)
+    w, x, i, j = np.float32([2, 3]), np.float32([1, 10]), np.int32([1, 5, -4]), np.int32([[0, 1]] * 3)
+    dw, dx = op.grad()(w, i, x, j, np.ones(3, np.float32))
+    assert (dw.tolist(), dx.tolist()) == ([0, 11], [5, 5])

@@ -318,7 +318,7 @@ class Reverse:
             others = [axis for axis in domain if axis not in kept]
             summed = self._summed_over(others, kept, adjoint, precision)
             is_guarded = set(conjuncts(adjoint.condition)) <= {ops.TRUE, *conjuncts(summed.condition)}
-            if others and not is_guarded and find(read.args, Prim.CHECK):  # an unused index may be any number
+            if others and not is_guarded and self._may_stray(read, summed.condition):
                 summed = summed.when(self._anywhere(adjoint.condition, kept, others))
             self._scattered.setdefault(source, []).append(_Scatter(kept, read.args, summed))
             return
@@ -334,6 +334,11 @@ class Reverse:
             )
             if source in self.transient:
                 self.transient.update(statement.results[0] for statement in self.statements[before:])
+
+    def _may_stray(self, read: Expr, condition: Expr) -> bool:
+        """Where a read is not made, its index may be any number."""
+        inside = ops.all_of(read.attr.contains(read.args))
+        return bool(find(read.args, Prim.CHECK)) or not proves(inside, [*self._facts, condition])
 
     def _add_ragged(self, read: Expr, adjoint: Adjoint, domain: tuple[Expr, ...], span: Span) -> None:
         """Spans may overlap or leave gaps, so what is read along one gets a scatter."""
