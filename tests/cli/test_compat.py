@@ -11,7 +11,7 @@ import pytest
 from ricci import cache, targets
 from ricci.compat import autort
 from ricci.errors import TargetError
-from ricci.runtime import report, runner
+from ricci.runtime import report
 from ricci.tuning import store
 from tests.runtime.processes import output_of, start
 from tests.support.homes import home  # noqa: F401
@@ -71,8 +71,8 @@ def test_without_variables_a_sample_runs(cli, environment):
 
 
 def test_a_failed_check_sets_the_status(cli, environment, monkeypatch):
-    interpret = runner.interpret
-    monkeypatch.setattr(runner, "interpret", lambda *args: [y + 1 for y in interpret(*args)])
+    interpret = calls.interpret
+    monkeypatch.setattr(calls, "interpret", lambda *args: [y + 1 for y in interpret(*args)])
     environment(CHECK="1")
     assert cli("antares").status == 3
 
@@ -126,6 +126,7 @@ import atexit
 from ricci.cli import main
 from ricci.runtime import report
 from ricci.runtime.host import host_threads
+from ricci.runtime import calls
 report._MOST_TIMED_BYTES = -1
 atexit.register(lambda: print(host_threads()))
 main(["antares"])

@@ -8,6 +8,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from ricci import files
 from ricci.cli import buffer_table, sheet
 from ricci.cli.buffer_table import BufferTable
 from tests.support.packing import checked_peak, jigsaw
@@ -150,14 +151,14 @@ def test_a_failed_write_loses_neither_the_old_file_nor_the_plan(cli, monkeypatch
     (spare := tmp_path / "spare").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(spare))
     write(PAIR)
-    write_bytes = Path.write_bytes
+    created = files.created
 
-    def on_a_full_disk(path, content):
+    def on_a_full_disk(path, is_program):
         if path.parent != spare:
             raise OSError(errno.ENOSPC, "No space left on device")
-        return write_bytes(path, content)
+        return created(path, is_program)
 
-    monkeypatch.setattr(Path, "write_bytes", on_a_full_disk)
+    monkeypatch.setattr(files, "created", on_a_full_disk)
     message = cli.error("plan", "in.csv", "-o", "in.csv")
     (saved,) = spare.iterdir()
     assert str(saved) in message and saved.read_text() == PLANNED and Path("in.csv").read_text() == PAIR

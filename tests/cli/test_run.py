@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from ricci.runtime import runner
+from ricci.runtime import calls
 from tests.support.toolchains import require_target
 
 ROW_SUM = "y[N] +=! x[N, C]"
@@ -54,8 +54,8 @@ def test_generates_and_checks_each_type(cli, dtype):
 
 
 def test_failed_check_exits_non_zero(cli, monkeypatch):
-    interpret = runner.interpret
-    monkeypatch.setattr(runner, "interpret", lambda *args: [y + 1 for y in interpret(*args)])
+    interpret = calls.interpret
+    monkeypatch.setattr(calls, "interpret", lambda *args: [y + 1 for y in interpret(*args)])
     outcome = cli("run", ROW_SUM, "-i", MATRIX, "--check")
     assert outcome.status == 3
     assert "FAILED" in outcome.out

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci.runtime import runner
+from ricci.runtime import fault_words
 from ricci.runtime.fault_words import FaultWord
 from tests.support.effort import EFFORT
 from tests.support.toolchains import require_target
@@ -79,7 +79,7 @@ def test_ops():
 
 def test_ops_whose_faults_a_device_holds(monkeypatch):
     monkeypatch.setattr(FaultWord, "every", [])
-    monkeypatch.setattr(runner, "_WORDS_BETWEEN_SWEEPS", 1)
+    monkeypatch.setattr(fault_words, "_WORDS_BETWEEN_SWEEPS", 1)
     name = require_target("opencl")
     x, good, bad = (ricci.asarray(array, name) for array in (X[0], PLACES, PLACES + 8))
     for places in (bad, *[good] * 5):

@@ -196,11 +196,8 @@ def _check(trial: Trial, target: str) -> bool:
         for sizes in trial.calls:
             values = np.random.default_rng(trial.seed)
             arrays = {t.name: input_values(t, sizes, program.non_finite, values) for t in trial.inputs}
-            if program.faulty and (
-                risky := [
-                    t for t in trial.inputs if t.zero_faults and not t.stays_valid and arrays[t.name].size
-                ]
-            ):
+            risky = [t for t in trial.inputs if t.zero_faults and not t.stays_valid and arrays[t.name].size]
+            if program.faulty and risky:
                 spoiled = arrays[rng.choice(risky).name]
                 spoiled.flat[rng.choice([0, -1, rng.randrange(spoiled.size)])] = 0
             got, expected = _outcomes(trial, ops, arrays)

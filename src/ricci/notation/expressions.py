@@ -24,6 +24,7 @@ _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the d
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
+_EXACT_IN_FLOAT32 = 2**24
 _ORDERING = ("max", "min", "clamp")
 _METHODS = {
     "when": "a.when([c1, c2], b)",
@@ -64,6 +65,7 @@ class Translator:
         self._in_extent = False  # where a name is a size, even if it is an axis too
         # In a recurrence: gives the value of a read of the statement's own result, at these indices.
         self.own: Mapping[ast.expr, Callable[[Sequence[Expr]], Value]] = {}
+        self.is_on_trial = False  # while a recurrence's type is sought, which warns of nothing
         self.rounded: ast.expr | None = None  # the first place where integers became float32 unasked
 
     @contextmanager
@@ -82,8 +84,8 @@ class Translator:
         ):
             problem, cure = "this formula multiplies too many sizes", "Compute the size outside, and pass it."
             raise self.source.error(node, problem, cure, LimitError)
-        if value.is_from_integers and not (self.rounded or self._in_subscript or _is_whole(value.expr)):
-            self.rounded = node
+        if value.is_from_integers and not (self.rounded or self._in_subscript or self.is_on_trial):
+            self.rounded = None if _magnitude(value.expr) <= _EXACT_IN_FLOAT32 else node
         if self._in_subscript and _may_pass_int64(value.expr):
             return value.cast(INT64)  # it wraps, so no proof about the exact value may spare its check
         fits = not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high)
@@ -199,7 +201,9 @@ class Translator:
         raise Refusal("`^` is not part of the notation", "Use `**` for a power, or `bitwise_xor`.")
 
     def _division(self, node: ast.BinOp, a: Value, b: Value) -> Value:
-        if isinstance(node.op, ast.Div) and not (self._in_subscript or self.scope.quiet_division):
+        if isinstance(node.op, ast.Div) and not (
+            self._in_subscript or self.is_on_trial or self.scope.quiet_division
+        ):
             cure = "Write `//` if that is meant, or make one side a float."
             self.source.warn(node, "`/` between two integers rounds down", cure)
         self._warn_of_wrapping(node, a, b)
@@ -294,7 +298,7 @@ class Translator:
     def _warn_of_wrapping(self, place: Place, *operands: Value) -> None:
         """For operations whose result shows it. Sums and products would wrap to the same bits anyway."""
         dtype = values.common_type(operands)
-        if not dtype.is_integer or all(operand.is_exact for operand in operands):
+        if self.is_on_trial or not dtype.is_integer or all(operand.is_exact for operand in operands):
             return
         for number in (v.expr.attr for v in operands if v.weak and v.expr.is_const):
             if not dtype.holds(number, number):
@@ -370,13 +374,21 @@ def _may_pass_int64(expr: Expr) -> bool:
     return bool(expr.free) and not any(symbol.op is Prim.SIZE for symbol in expr.free)
 
 
-def _is_whole(number: Expr) -> bool:
-    return number.is_const and abs(number.attr) < 2**24 and number.attr % 1 == 0
-
-
 def _as_read(dtype: DType) -> DType:
     return FLOAT32 if dtype.is_float and dtype.bits == 8 else dtype
 
 
 def _listed(node: ast.expr) -> list[ast.expr]:
     return node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
+
+
+def _magnitude(number: Expr) -> float:
+    """A bound on a float that is made of integers by sums and products alone, or else infinity."""
+    if number.is_const:
+        return abs(number.attr) if number.attr % 1 == 0 else math.inf
+    if number.op is Prim.CAST and not number.args[0].dtype.is_float:
+        return max(-number.args[0].low, number.args[0].high)
+    if number.op in (Prim.ADD, Prim.SUB, Prim.MUL):
+        a, b = map(_magnitude, number.args)
+        return a * b if number.op is Prim.MUL else a + b
+    return math.inf

@@ -36,14 +36,14 @@ class Recurrence:
         return self._tried(step, values.scalar(values.UNTYPED, None))
 
     def _tried(self, step: Callable[[], Value], earlier: Value) -> DType:
-        translator, scope = self.translator, self.translator.scope
+        translator = self.translator
         translator.own = dict.fromkeys(self.assignment.own_reads, lambda _: earlier)
-        was_quiet, scope.quiet_division = scope.quiet_division, True
+        translator.is_on_trial = True
         try:
             with translator.ranges.assuming(ops.FALSE):  # nothing is read
                 return step().dtype
         finally:
-            scope.quiet_division = was_quiet
+            translator.is_on_trial = False
 
     @contextmanager
     def reading(self, state: Tensor, dtype: DType) -> Iterator[None]:

@@ -113,5 +113,7 @@ def meet(
     if dtype.is_integer and exactly and all(value.is_exact for value in values):
         return Operands(tuple(value.expr for value in values), dtype, weak)
     working = dtype if not weak else FLOAT64 if dtype.is_float else dtypes.INT64
-    is_from_integers = working is FLOAT32 and all(v.weak or not v.dtype.is_float for v in values)
+    is_from_integers = working is FLOAT32 and all(
+        v.weak or v.is_from_integers or not v.dtype.is_float for v in values
+    )
     return Operands(tuple(value.as_type(working) for value in values), dtype, weak, is_from_integers)
