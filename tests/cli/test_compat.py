@@ -11,7 +11,7 @@ import pytest
 from ricci import cache, targets
 from ricci.compat import autort
 from ricci.errors import TargetError
-from ricci.runtime import report
+from ricci.runtime import calls, report
 from ricci.tuning import store
 from tests.runtime.processes import output_of, start
 from tests.support.homes import home  # noqa: F401
@@ -126,7 +126,6 @@ import atexit
 from ricci.cli import main
 from ricci.runtime import report
 from ricci.runtime.host import host_threads
-from ricci.runtime import calls
 report._MOST_TIMED_BYTES = -1
 atexit.register(lambda: print(host_threads()))
 main(["antares"])

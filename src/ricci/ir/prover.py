@@ -95,7 +95,8 @@ def _most_above(a: Expr, b: Expr) -> float:
     most: float = offset - other_offset
     for monomial, factor in terms.items():
         if monomial.op is Prim.MOD:  # it may join a quotient
-            return (a - b).high
+            most = (a - b).high
+            break
         most += factor * (monomial.high if factor > 0 else monomial.low)
     return most
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from ricci.errors import ArgumentError, DivisionError, LimitError, RangeError
 from ricci.ir import ops
@@ -201,9 +202,8 @@ class Translator:
         raise Refusal("`^` is not part of the notation", "Use `**` for a power, or `bitwise_xor`.")
 
     def _division(self, node: ast.BinOp, a: Value, b: Value) -> Value:
-        if isinstance(node.op, ast.Div) and not (
-            self._in_subscript or self.is_on_trial or self.scope.quiet_division
-        ):
+        is_quiet = self._in_subscript or self.is_on_trial or self.scope.quiet_division
+        if isinstance(node.op, ast.Div) and not is_quiet:
             cure = "Write `//` if that is meant, or make one side a float."
             self.source.warn(node, "`/` between two integers rounds down", cure)
         self._warn_of_wrapping(node, a, b)
@@ -382,12 +382,13 @@ def _listed(node: ast.expr) -> list[ast.expr]:
     return node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
 
 
+@lru_cache(1024)  # operands are shared
 def _magnitude(number: Expr) -> float:
     """A bound on a float that is made of integers by sums and products alone, or else infinity."""
     if number.is_const:
         return abs(number.attr) if number.attr % 1 == 0 else math.inf
     if number.op is Prim.CAST and not number.args[0].dtype.is_float:
-        return max(-number.args[0].low, number.args[0].high)
+        return float(min(2**64, max(-number.args[0].low, number.args[0].high)))
     if number.op in (Prim.ADD, Prim.SUB, Prim.MUL):
         a, b = map(_magnitude, number.args)
         return a * b if number.op is Prim.MUL else a + b

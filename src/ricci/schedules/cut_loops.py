@@ -27,7 +27,7 @@ def may_loop_long(group: Group) -> bool:
         return True
     folded = group.sides.right if group.sides and group.folds_right else ()
     swept = group.rows if group.sums_columns else ()
-    return volume({*group.columns, *folded, *swept}).high > _FEW_TERMS
+    return bool(volume({*group.columns, *folded, *swept}).high > _FEW_TERMS)
 
 
 def report_cut_loops(b: Builder, number: int) -> None:
