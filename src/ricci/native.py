@@ -1,13 +1,10 @@
 """Loads a shared library from its bytes. The copy is private, so that nothing done later can harm it."""
 
 import ctypes
-import itertools
 import os
 from contextlib import suppress
 
 from ricci import leftovers
-
-_loaded_from_memory = itertools.count(1)
 
 
 def load_library(image: bytes) -> ctypes.CDLL:
@@ -25,6 +22,6 @@ def _from_memory(image: bytes) -> ctypes.CDLL:
         file.write(image)
         file.flush()
         # The loader knows libraries by their paths, and a descriptor's number comes back. So each path
-        # spells a count, in steps that lead nowhere.
-        steps = f"{next(_loaded_from_memory):b}".replace("0", "/").replace("1", "./")
+        # spells random bits, in steps that lead nowhere. A count would start again if this module did.
+        steps = f"{int.from_bytes(os.urandom(12)):096b}".replace("0", "/").replace("1", "./")
         return ctypes.CDLL(f"/proc/self/fd/{steps}{file.fileno()}")

@@ -1,6 +1,7 @@
 """A process may meet more kernels than it could keep mapped."""
 
 import gc
+import runpy
 import sys
 from pathlib import Path
 
@@ -8,7 +9,8 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci import targets
+from ricci import native, targets
+from ricci.targets.cpu.compiler import find_compiler
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it counts Linux's mappings")
@@ -36,3 +38,9 @@ def test_kernels_that_nothing_holds_are_unloaded(monkeypatch):
         assert ricci.op(f"y[N] = x[N] * {factor} + 977")(x)[0] == factor + 977
     assert mapped() <= before + 2
     assert chain(x) == 160 and single(x)[0] == 977
+
+
+def test_a_loader_that_starts_again_finds_no_old_library():
+    images = [find_compiler().library(f"int answer(void) {{ return {n}; }}", []) for n in range(3)]
+    libraries = [runpy.run_path(native.__file__)["load_library"](image) for image in images]
+    assert [library.answer() for library in libraries] == [0, 1, 2]

@@ -5,16 +5,16 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import lru_cache
 
 from ricci.errors import ArgumentError, DivisionError, LimitError, RangeError
 from ricci.ir import ops
-from ricci.ir.dtypes import BOOL, FLOAT32, INDEX, INT64, DType
+from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Tensor
 from ricci.notation import functions, values
 from ricci.notation.declarations import dtype_named
+from ricci.notation.exactness import is_exact_in_float32
 from ricci.notation.functions import FUNCTIONS
 from ricci.notation.ranges import Ranges
 from ricci.notation.source import Place, Source, Span, nearest, span_of
@@ -25,7 +25,6 @@ _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the d
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
-_EXACT_IN_FLOAT32 = 2**24
 _ORDERING = ("max", "min", "clamp")
 _METHODS = {
     "when": "a.when([c1, c2], b)",
@@ -86,7 +85,7 @@ class Translator:
             problem, cure = "this formula multiplies too many sizes", "Compute the size outside, and pass it."
             raise self.source.error(node, problem, cure, LimitError)
         if value.is_from_integers and not (self.rounded or self._in_subscript or self.is_on_trial):
-            self.rounded = None if _magnitude(value.expr) <= _EXACT_IN_FLOAT32 else node
+            self.rounded = None if is_exact_in_float32(value.expr) else node
         if self._in_subscript and _may_pass_int64(value.expr):
             return value.cast(INT64)  # it wraps, so no proof about the exact value may spare its check
         fits = not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high)
@@ -324,7 +323,9 @@ class Translator:
             case "call", _, [name, *others]:
                 return self._function(self._word(name), [subject, *(e for o in others for e in _listed(o))])
             case (("cast" | "to"), _, [dtype]):
-                return self.value(subject).cast(self._dtype(dtype))
+                before, value = self.rounded, self.value(subject).cast(self._dtype(dtype))
+                self.rounded = self.rounded if value.dtype is FLOAT64 else before  # else it was asked for
+                return value
             case "unsigned_cast", _, []:
                 return functions.unsigned(self.value(subject))
             case "like", _, [number]:
@@ -380,16 +381,3 @@ def _as_read(dtype: DType) -> DType:
 
 def _listed(node: ast.expr) -> list[ast.expr]:
     return node.elts if isinstance(node, ast.List | ast.Tuple) else [node]
-
-
-@lru_cache(1024)  # operands are shared
-def _magnitude(number: Expr) -> float:
-    """A bound on a float that is made of integers by sums and products alone, or else infinity."""
-    if number.is_const:
-        return abs(number.attr) if number.attr % 1 == 0 else math.inf
-    if number.op is Prim.CAST and not number.args[0].dtype.is_float:
-        return float(min(2**64, max(-number.args[0].low, number.args[0].high)))
-    if number.op in (Prim.ADD, Prim.SUB, Prim.MUL):
-        a, b = map(_magnitude, number.args)
-        return a * b if number.op is Prim.MUL else a + b
-    return math.inf

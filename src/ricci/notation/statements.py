@@ -172,4 +172,6 @@ class _Statement:
 
 
 def _suits(value: Value, dtype: DType) -> bool:
+    if value.weak and value.expr.is_const and dtype.is_integer and value.expr.attr % 1 == 0:
+        return dtype.holds(value.expr.attr, value.expr.attr)
     return common_type([value, Value(ops.const(0, dtype), dtype)]) is dtype

@@ -1,7 +1,7 @@
 """The rows schedule: maps, and chains of reductions that depend on each other.
 
 Each row is swept once for every level of the chain. How rows and columns are dealt out to workers is
-the mapping's business: `rows_vectors` for SIMD cores, `rows_threads` for blocks of threads.
+the mapping's business: `vectors` for SIMD cores, `threads` for blocks of threads.
 """
 
 from abc import ABC, abstractmethod
