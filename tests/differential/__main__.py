@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from math import prod
 
 from tests.differential.shrinking import shrunk
 from tests.differential.watchers import run_watched
@@ -21,6 +22,7 @@ def main(arguments):
     parser.add_argument("--count", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="seed; it also picks the kind of program")
     parser.add_argument("--kinds", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--points", type=float, default=float("inf"), help="larger programs are left out")
     parser.add_argument("--processes", type=int, default=1)
     parser.add_argument("--seconds", type=float, default=float("inf"), help="after which it starts no more")
     parser.add_argument(
@@ -34,6 +36,8 @@ def main(arguments):
         if time.monotonic() - started > options.seconds:
             return None
         trial = random_trial(seed, kind := options.kinds[seed % len(options.kinds)])
+        if max(prod(sizes.values()) for sizes in trial.calls) > options.points:
+            return None
         verdict, _ = worker.verdict_on(trial, options.target)
         if verdict not in (AGREED, REFUSED):
             trial = shrunk(trial, lambda smaller: worker.verdict_on(smaller, options.target)[0] == verdict)

@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+_MOST_SIMULATED_POINTS = 5000  # Oclgrind would take minutes over more
+
 
 def run_watched(target: str, arguments: list[str]) -> int:
     """Runs the same command again under the target's tool, and gives its exit status."""
@@ -29,6 +31,7 @@ def run_watched(target: str, arguments: list[str]) -> int:
                 "--log",
                 str(log),
                 *command,
+                f"--points={_MOST_SIMULATED_POINTS}",
             ]
         elif target == "cuda":
             command = ["compute-sanitizer", "--target-processes", "all", "--error-exitcode", "1", *command]

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Set
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from math import prod
+from math import inf, prod
 from random import Random
 from typing import Any
 from unittest import mock
@@ -27,6 +27,7 @@ Array = NDArray[Any]
 _LAYOUTS = ("dense",) * 5 + ("transposed", "stepped", "reversed", "offset", "broadcast")
 # Random parameters can unroll a kernel until it takes minutes to compile, or start millions of idle threads.
 _LONGEST_SOURCE, _MOST_EMULATED_THREADS = 80_000, 150_000
+_MOST_SIMULATED_THREADS = 10_000
 _MOST_DIFFERENTIATED_POINTS = 20_000
 
 
@@ -87,10 +88,16 @@ def outcome(op: Any, arguments: dict[str, Array]) -> list[Array] | ricci.Error:
     return [*(results if isinstance(results, tuple) else [results]), *arguments.values()]
 
 
+def _is_simulated(target: str) -> bool:
+    return target == "opencl" and "Oclgrind" in targets.find_device(target).description
+
+
 @contextmanager
 def _affordable(target: str) -> Iterator[None]:
     device = targets.find_device(target)
     load, launcher = device.load, device.launcher
+    most_threads = _MOST_EMULATED_THREADS if target == STAND_IN_ON_HOST else inf
+    most_threads = _MOST_SIMULATED_THREADS if _is_simulated(target) else most_threads
 
     def short_load(entry: Entry) -> Any:
         if len(entry.source) > _LONGEST_SOURCE:
@@ -98,7 +105,7 @@ def _affordable(target: str) -> Iterator[None]:
         return load(entry)
 
     def small_launcher(entry: Entry, blocks: int) -> Launcher:
-        if target == STAND_IN_ON_HOST and blocks * entry.threads > _MOST_EMULATED_THREADS:
+        if blocks * entry.threads > most_threads:
             raise _TooCostly
         return launcher(entry, blocks)
 
@@ -174,7 +181,7 @@ def check_trial(trial: Trial, target: str) -> bool:
     try:
         return _check(trial, target)
     except _TooCostly:
-        return _check(replace(trial, is_mixed=False), target)
+        return trial.is_mixed and check_trial(replace(trial, is_mixed=False), target)
 
 
 def _check(trial: Trial, target: str) -> bool:
@@ -189,7 +196,7 @@ def _check(trial: Trial, target: str) -> bool:
             raise
         return False
     with (
-        _affordable(target) if trial.is_mixed else nullcontext(),
+        _affordable(target) if trial.is_mixed or _is_simulated(target) else nullcontext(),
         choosing(random_mix(rng)) if trial.is_mixed else nullcontext(),
         true_alignment() if target == STAND_IN_ON_HOST else nullcontext(),
     ):
