@@ -2,10 +2,12 @@
 
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from random import Random
 
 import numpy as np
 
+import ricci
 from ricci import targets
 from ricci.errors import LimitError
 from ricci.ir import monoids, ops
@@ -29,6 +31,16 @@ def main(mode: str) -> None:
         with choosing(random_mix(Random(name))), suppress(LimitError):
             sample.check("opencl")
     _scan()
+    _idle_threads()
+
+
+def _idle_threads() -> None:
+    with choosing(lambda schedule: replace(schedule.default(), threads=32, team=1)):
+        op = ricci.op("h[T] = max(h[T - 1].outside(0), 0) + x[T]", target="opencl")
+        assert op(np.ones(9, np.int32)).tolist() == list(range(1, 10))
+        assert ricci.op("x[] =. 2 * x[]", target="opencl")(np.array(3, np.int32)) == 6
+    op = ricci.op("s[N] +=! x[N, C]; t[N] =. 2 * t[N] + s[N]", target="opencl")
+    assert op(np.ones((2, 64), np.int32), np.ones(2, np.int32)).tolist() == [66, 66]
 
 
 def _scan() -> None:

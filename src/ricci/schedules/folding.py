@@ -9,6 +9,7 @@ from ricci.ir.expr import Expr, find, node, substitute
 from ricci.ir.kernel import CACHE_LINE
 from ricci.ir.monoids import EXP_SUM, MAX, SUM, Monoid, State
 from ricci.ir.prims import Prim
+from ricci.ir.prover import conjuncts
 from ricci.schedules.access import Access
 from ricci.schedules.layout import Point
 from ricci.schedules.nest import Fold, Put, old_values
@@ -46,7 +47,17 @@ def emit_puts(
         return _store(b, puts, points, chosen, atomic)
     for first in range(0, len(points), at_once):
         some = points[first : first + at_once]
-        _store(b, puts, [p | Point({load: b.let(p(load)) for load in loads}) for p in some], chosen, atomic)
+        olds = ({load: b.let(_if_storing(b, p(load), chosen & p.valid)) for load in loads} for p in some)
+        _store(b, puts, [p | Point(old) for p, old in zip(some, olds)], chosen, atomic)
+
+
+def _if_storing(b: Builder, load: Expr, stores: Expr) -> Expr:
+    """Another thread would only drop the value, but its read would race with the store."""
+    if b.threads == 1 or load.op is not Prim.LOAD:
+        return load
+    offset, mask = load.args
+    further = (part for part in conjuncts(stores) if part not in conjuncts(mask))
+    return ops.rebuild(load, (offset, mask & ops.all_of(further)))
 
 
 def _store(b: Builder, puts: Sequence[Put], points: Sequence[Point], chosen: Expr, atomic: bool) -> None:

@@ -14,7 +14,7 @@ from ricci.ir.builder import Builder
 from ricci.ir.expr import Expr, Rewriter
 from ricci.ir.prims import Prim
 from ricci.ir.prover import proves
-from ricci.ir.tensor import length
+from ricci.ir.tensor import length, volume
 from ricci.schedules.access import ceil_ratio, instructions_in, power_of_two_above
 from ricci.schedules.capabilities import Capabilities
 from ricci.schedules.layout import Point, Tiling
@@ -208,6 +208,8 @@ class ThreadRecurrence(ThreadRows):
         steps, along = _Steps(nest, device, tile, max(1, tiles), parameters.threads), self.along()
         local = along if along is None else steps.local.get(along, along)
         waits = not nest.steps.history.is_private or (team > 1 and not nest.steps.per_column)
+        # A thread without a row masks only the loads that depend on one, so it would read a lone row's state.
+        waits |= parameters.threads > team and volume(steps.nest.rows).high <= 1
         held = prod(parameters.tile) * ceil_ratio(self._tiles(nest.columns, tile), team)
         is_light = not waits and team <= device.subgroup and held * instructions_in(nest.exprs) <= _LIGHT_STEP
         at_once = _STEPS_AT_ONCE if is_light else 1
