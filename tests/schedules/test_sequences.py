@@ -131,6 +131,15 @@ def test_a_map_joins_a_ragged_reduction():
     assert _schedules(op, **arrays) == ["ragged"]
 
 
+def test_a_ragged_gradient_under_a_mask_with_constant_lanes():
+    """Two of the four lanes are padding, which can crash gcc 12."""
+    ends = "a[] - 1, b[B] - 1"
+    op = ricci.op(f"y[B] +=! (w[C, A] * A).when(x[B, A, C] < 1) where C in range(min({ends}), max({ends}))")
+    w, x = np.ones((2, 2), "f"), np.array([[[0, 0], [2, 0]], [[2, 0], [0, 0]]], "f")
+    got = op.grad(wrt=["w"])(w, x, np.array(1), np.array([3, 2]), np.array([3, 5], "f"))
+    np.testing.assert_array_equal(got, [[0, 5], [0, 3]])
+
+
 @pytest.mark.parametrize(
     ("dtype", "update", "ufunc"),
     [

@@ -146,13 +146,17 @@ class C(Dialect):
         return helper(f"where_{spelled}", spelled, [self.type(BOOL, expr.lanes), spelled, spelled], body)
 
     def _any(self, lanes: int) -> Instruction:
-        bits = instructions.sign_bits(self.architecture, lanes) or " | ".join(f"a[{i}]" for i in range(lanes))
+        bits = instructions.sign_bits(self.architecture, "a", lanes)
+        bits = bits or " | ".join(f"a[{i}]" for i in range(lanes))
         return helper(f"any_{lanes}", "bool", [self.type(BOOL, lanes)], f"return ({bits}) != 0;")
 
     def _masked(self, value: Expr, is_store: bool) -> Instruction:
         spelled, scalar, lanes = self.type(value.dtype, value.lanes), self.type(value.dtype), value.lanes
         some, mask = self._any(lanes), self.type(BOOL, lanes)
-        whole, each = f"if (!{some.spelling.format('~b')})", f"for (int i = 0; i < {lanes}; ++i) if (b[i])"
+        # gcc 12 vectorises a loop that tests `b[i]`, and then crashes if some of the lanes are constant.
+        bits = instructions.sign_bits(self.architecture, "b", lanes)
+        each = f"for (int i = 0; i < {lanes}; ++i) if ({f'{bits} >> i & 1' if bits else 'b[i]'})"
+        whole = f"if (!{some.spelling.format('~b')})"
         load, store = instructions.masked_moves(self.architecture, spelled, value.dtype.size, lanes) or (
             f"{whole} return *(const unaligned_{spelled}*)a; "
             f"{spelled} r = {{0}}; {each} r[i] = a[i]; return r;",

@@ -131,12 +131,12 @@ def masked_moves(architecture: Architecture, spelled: str, size: int, lanes: int
     return f"return ({spelled}){load};", f"__builtin_ia32_storeups512_mask((float*)a, ({floats})c, {mask});"
 
 
-def sign_bits(architecture: Architecture, lanes: int) -> str | None:
-    """The lanes of mask `a` as the bits of an integer."""
+def sign_bits(architecture: Architecture, mask: str, lanes: int) -> str | None:
+    """The lanes of `mask` as the bits of an integer."""
     if architecture not in X86:
         return None
     return {
-        4: "__builtin_ia32_movmskps((f32x4)a)",
-        8: "__builtin_ia32_movmskps256((f32x8)a)",
-        16: "__builtin_ia32_cvtd2mask512(a)",
+        4: f"__builtin_ia32_movmskps((f32x4){mask})",
+        8: f"__builtin_ia32_movmskps256((f32x8){mask})",
+        16: f"__builtin_ia32_cvtd2mask512({mask})",
     }.get(lanes)
