@@ -52,6 +52,17 @@ def test_a_gpu_has_fewer_launches_than_groups():
     assert counts[0] <= 6 < counts[1]
 
 
+def test_a_single_thread_joins_a_wider_launch_and_runs_once(compiled_target):
+    text = "; ".join(f"y{i}[N{i}] = x{i}[N{i}] + 1" for i in range(8)) + "; count[] +=. step[]"
+    given = {f"x{i}": np.arange(500 + i, dtype=np.float32) for i in range(8)}
+    given |= {"count": np.array(4, np.int32), "step": np.array(3, np.int32)}
+    outputs = [f"y{i}" for i in range(8)]
+    assert len(ricci.op(text, outputs=outputs, target="cuda").explain(**given).kernels) == 1
+    found = ricci.op(text, outputs=outputs, target=compiled_target)(**given)
+    np.testing.assert_array_equal(found[7], given["x7"] + 1)
+    assert given["count"] == 7
+
+
 def test_a_bundled_grid_may_be_a_product_of_variable_sizes(compiled_target):
     """A model's sizes have bounds whose product fits no integer."""
     rows, columns = (ops.axis(name, ops.counter(Prim.SIZE, name.lower(), 1, 2**40, 50)) for name in "RC")

@@ -29,7 +29,8 @@ class _Bundle:
         most_buffers = min(_MOST_BUFFERS, target.capabilities.buffers or _MOST_BUFFERS)
         return (
             is_small(self.members[0])
-            and len({(kernel.threads, kernel.resident_blocks, kernel.waits) for kernel in kernels}) == 1
+            and len({kernel.threads for kernel in kernels} - {1}) <= 1
+            and len({(kernel.resident_blocks, kernel.waits) for kernel in kernels}) == 1
             and len(kernels) <= _MOST_KERNELS
             and sum(len(kernel.buffers) for kernel in kernels) <= most_buffers
             and 4 * sum(kernel.shared_offsets[-1] for kernel in kernels) <= target.capabilities.shared_bytes

@@ -13,22 +13,22 @@ _MOST_BLOCKS = 2**62  # the bound on a product of variable sizes fits no machine
 
 
 def abreast(parts: Sequence[tuple[Kernel, Expr]]) -> tuple[Kernel, Expr]:
-    """Each comes with its number of blocks, and all have equal blocks. Their buffers stay in order."""
-    first = parts[0][0]
-    b = Builder(sum((blocks for _, blocks in parts), ops.ZERO), first.threads)
+    """Each comes with its number of blocks, which are equal or of one thread. Their buffers stay in order."""
+    widest = max((part for part, _ in parts), key=lambda part: part.threads)
+    b = Builder(sum((blocks for _, blocks in parts), ops.ZERO), widest.threads)
     buffers: list[Buffer] = []
     start = ops.ZERO
     for number, (part, blocks) in enumerate(parts):
         renamed = {old: replace(old, name=f"{old.name}_{number}") for old in part.buffers + part.shared}
         buffers += renamed.values()
-        for _ in b.when((b.block >= start) & (b.block < start + blocks)):
+        for _ in b.when((b.block >= start) & (b.block < start + blocks) & (b.thread < part.threads)):
             last = min(blocks.high, _MOST_BLOCKS) - 1
             own = ops.minimum(ops.maximum(b.block - start, 0), last)  # to keep its range
             b.body += _moved(part.body, renamed, own)
         start += blocks
     body = tuple(b.body)
     whole = replace(
-        first,
+        widest,
         buffers=tuple(buffer for buffer in buffers if buffer.space == "global"),
         numbers=kernel.numbers_in(body),
         shared=tuple(buffer for buffer in buffers if buffer.space == "shared"),

@@ -119,7 +119,9 @@ def _compute_coefficients(
     with graph.inserting_before(vector):
         copies = {node: graph.node_copy(node) for node in part.find_nodes(op="placeholder")}
     counter = next(iter(copies.values()))
-    with graph.inserting_before(arguments[-1].next):
+    # Here they can share a launch of the forward pass, and an update can still join its gradient's kernel.
+    (loss,) = graph.output_node().all_input_nodes
+    with graph.inserting_before(max(loss, arguments[-1]).next):
         results: Any = graph.graph_copy(part, copies)
         coefficients, steps = results
         coefficients.meta[STORED] = True
