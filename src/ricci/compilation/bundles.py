@@ -69,10 +69,7 @@ def bundled(kernels: Iterable[Scheduled], target: Target) -> Iterator[Scheduled]
 
 def _accesses(kernel: Scheduled) -> tuple[set[Tensor], set[Tensor]]:
     """The tensors that it uses, and those of them that it writes."""
-    pairs = [
-        (tensor, buffer) for tensor, buffer in zip(kernel.tensors, kernel.blueprint.kernel.buffers) if tensor
-    ]
-    return {tensor for tensor, _ in pairs}, {tensor for tensor, buffer in pairs if buffer.writable}
+    return set(filter(None, kernel.tensors)), kernel.written
 
 
 def is_small(kernel: Scheduled) -> bool:

@@ -24,6 +24,10 @@ class Scheduled:
     tensors: list[Tensor | None]  # for each buffer; None is the word for faults
     provenance: Provenance
 
+    @property
+    def written(self) -> set[Tensor]:
+        return {t for t, buffer in zip(self.tensors, self.blueprint.kernel.buffers) if t and buffer.writable}
+
     def launch(self, handles: dict[Tensor | None, int]) -> Launch:
         made, buffers = self.blueprint, tuple(handles[tensor] for tensor in self.tensors)
         return Launch(made.entry, made.blocks, buffers, made.kernel.numbers, self.provenance, made.views)
@@ -41,6 +45,7 @@ def link(
     places, arena_bytes = arena.plan(list(inner.values()), list(loans.values()))
     handles = {tensor: handle for handle, tensor in enumerate([*program.inputs, *results, *inner, None])}
     hosts = [handles[lender] for lender in loans]
+    written = {t.storage for t in program.kept}.union(*(scheduled.written for scheduled in kernels))
     regions = (
         Region(offset, life.size, None if loan is None else hosts[loan])
         for (offset, loan), life in zip(places, inner.values())
@@ -55,7 +60,7 @@ def link(
         launches=tuple(scheduled.launch(handles) for scheduled in kernels),
         faults=faults,
         outputs=tuple(handles[output.storage] for output in program.outputs),
-        written=tuple(sorted({handles[t.storage] for t in program.kept if t.storage in inputs})),
+        written=tuple(sorted(handles[t] for t in written & inputs)),
     )
 
 

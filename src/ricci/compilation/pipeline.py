@@ -21,7 +21,8 @@ from ricci.ir.tensor import Program, Tensor
 from ricci.ir.verify import verify_program
 from ricci.schedules.schedule import Parameters, Schedule
 from ricci.targets.device import FEWEST_CHAINED, Device, Target
-from ricci.transforms.footprint import in_place, ordered_for_memory
+from ricci.transforms.footprint import ordered_for_memory
+from ricci.transforms.overwriting import in_place
 
 Plan = tuple[Parameters, ...]  # for each site: each fused group, in order
 _FEWEST_BUNDLED = 8  # groups
@@ -58,7 +59,7 @@ def compile_parts(
     device: Device | None = None,
     spent: Set[Tensor] = frozenset(),
 ) -> list[Executable]:
-    """Several, if that lowers the peak of memory for a caller that frees the `spent` inputs early."""
+    """They may overwrite `spent` inputs. There are several if it pays for the caller to free those early."""
     if is_tracing():
         draft_of.cache_clear()  # so that every stage runs
     program, scheduler, forms, hosts = _grouped(program, target, spent)
@@ -88,9 +89,9 @@ def _loading(
         yield scheduled
 
 
-def forms_of(program: Program, target: Target) -> list[Form]:
+def forms_of(program: Program, target: Target, spent: Set[Tensor] = frozenset()) -> list[Form]:
     """One for each site."""
-    return _grouped(program, target).forms
+    return _grouped(program, target, spent).forms
 
 
 def schedules_of(program: Program, target: Target) -> list[Schedule[Any]]:
@@ -111,8 +112,8 @@ def _grouped(program: Program, target: Target, spent: Set[Tensor] = frozenset())
     results = {output.storage for output in program.outputs}.difference(program.inputs)
     inner = {tensor.storage for tensor in stored}.difference(program.inputs, results)
     # Results are allocated before the first kernel, unless the program is cut into parts.
-    groups = ordered_for_memory(groups, inner | spent | results if spent else inner, results)
-    groups, hosts = in_place(groups, inner)
+    counted = inner | spent | results if spent else inner
+    groups, hosts = in_place(ordered_for_memory(groups, counted, results), counted, results, spent)
     stored |= {result for group in groups for result in group.results if result.replaces}
     return _Grouped(program, scheduler, [scheduler.form(group, stored) for group in groups], hosts)
 

@@ -1,16 +1,15 @@
-"""Lowers the most memory that a list of groups holds at once: by their order, and by working in place."""
+"""The memory that a list of groups holds at each step, and an order that lowers its peak."""
 
 import heapq
 from collections import defaultdict
 from collections.abc import Sequence, Set
-from dataclasses import replace
 from itertools import accumulate
 
 from ricci.ir import ops
-from ricci.ir.tensor import Map, Tensor, Write, own_indices
+from ricci.ir.tensor import Tensor
 from ricci.transforms.fusion import Group
 
-_LEAST_GAIN = 0.02  # of the peak; the written order is likely to be better for the caches
+LEAST_GAIN = 0.02  # of the peak; the written order is likely to be better for the caches
 
 
 class Footprint:
@@ -40,7 +39,7 @@ class Footprint:
             changes[-1 if tensor in self.lasting else max(times[user] for user in users) + 1] -= size
         return list(accumulate(changes))[:-1]
 
-    def _followers(self) -> list[set[int]]:
+    def followers(self) -> list[set[int]]:
         """For each group, those that must wait for it: they use what it writes, or write what it uses."""
         followers: list[set[int]] = [set() for _ in self.groups]
         for tensor, users in self.users.items():
@@ -57,7 +56,7 @@ class Footprint:
 
     def freeing_first(self) -> list[int]:
         """The written order, except that a group runs as soon as it would free more than it takes."""
-        followers, waits = self._followers(), [0] * len(self.groups)
+        followers, waits = self.followers(), [0] * len(self.groups)
         for later in (later for some in followers for later in some):
             waits[later] += 1
         left = {tensor: set(self.users[tensor]) for tensor in self.sizes if tensor not in self.lasting}
@@ -89,46 +88,4 @@ def ordered_for_memory(groups: Sequence[Group], counted: Set[Tensor], lasting: S
     footprint = Footprint(groups, counted, lasting)
     written, other = range(len(groups)), footprint.freeing_first()
     before, after = (max(footprint.levels(order), default=0) for order in (written, other))
-    return [groups[number] for number in (other if after < (1 - _LEAST_GAIN) * before else written)]
-
-
-def in_place(groups: Sequence[Group], inner: Set[Tensor]) -> tuple[list[Group], dict[Tensor, Tensor]]:
-    """The groups, and for some `inner` tensors the one whose memory they take over.
-
-    Only the maps at the peak change, since such a kernel shares no code with its like elsewhere.
-    """
-    footprint, changed, hosts = Footprint(groups, inner, set()), list(groups), dict[Tensor, Tensor]()
-    levels = footprint.levels(range(len(groups)))
-    spent = {number: source for number in range(len(groups)) if (source := _overwritable(footprint, number))}
-    saved = {number: footprint.sizes[source] for number, source in spent.items()}
-    floor = max((level - saved.get(number, 0) for number, level in enumerate(levels)), default=0)
-    for number, source in spent.items():
-        if (1 - _LEAST_GAIN) * levels[number] > floor:
-            (old,) = groups[number].statements
-            hosts[old.results[0]] = hosts.get(source, source)
-            new = (replace(source, replaces=source),)
-            write = Write(
-                new, old.axes, old.values, own_indices(old.axes), ops.TRUE, None, origins=old.origins
-            )
-            changed[number] = replace(groups[number], statements=(write,))
-    return changed, hosts
-
-
-def _overwritable(footprint: Footprint, number: int) -> Tensor | None:
-    """A source that dies here, and of which each point reads only the element that it would write."""
-    statement, *others = footprint.groups[number].statements
-    if others or not footprint.groups[number].is_plain:
-        return None
-    if not isinstance(statement, Map) or (result := statement.results[0]) not in footprint.sizes:
-        return None
-    own = own_indices(statement.axes)
-    for source in statement.sources:
-        is_alike = (source.dtype, source.shape, source.strides) == (
-            result.dtype,
-            result.shape,
-            result.strides,
-        )
-        is_last = source in footprint.sizes and footprint.users[source][-1] == number
-        if is_alike and is_last and all(read.args == own for read in statement.reads if read.attr is source):
-            return source
-    return None
+    return [groups[number] for number in (other if after < (1 - LEAST_GAIN) * before else written)]

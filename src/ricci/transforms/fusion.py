@@ -94,7 +94,7 @@ def fuse(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -
         if isinstance(statement, Write):
             earliest = max(earliest, last_read.get(statement.target, 0))
         for place in range(earliest, min(len(groups), earliest + _GROUPS_TRIED)):
-            if (joined := _join(groups[place], statement, readers, kept)) and _writes_safely(joined):
+            if (joined := _join(groups[place], statement, readers, kept)) and writes_safely(joined):
                 groups[place] = joined
                 break
         else:
@@ -213,7 +213,7 @@ def _with_step(grown: Group, statement: Statement) -> Group | None:
     return replace(grown, rows=tuple(axis for axis in grown.rows if axis in axes), columns=statement.reduced)
 
 
-def _writes_safely(group: Group) -> bool:
+def writes_safely(group: Group) -> bool:
     """Whether each old element serves only its own row's stores, which a worker makes together."""
     places, rows = {write.target: write.indices for write in group.writes}, set(group.rows)
     if not places:

@@ -34,7 +34,7 @@ def compile_graph(
     def compile_part(graph: GraphModule, _: Sequence[Any]) -> Runner:
         plan = plan_for(graph, chosen)
         if (tracing := TracingContext.try_get()) and tracing.fw_metadata:
-            tracing.fw_metadata.bw_donated_idxs = []  # no plan writes to them, so `retain_graph` is safe
+            tracing.fw_metadata.bw_donated_idxs = []  # a plan copies what `retain_graph` keeps
         if observer:
             observer(plan)
         return Runner(plan)

@@ -141,7 +141,7 @@ class _Entry:
 
     def keep(self, name: str, wrappers: Any, *_: Any, **__: Any) -> None:
         if name == _TOKEN:
-            # Otherwise a backward that was compiled ahead refuses `retain_graph`. No plan writes to these.
+            # Otherwise a backward that was compiled ahead refuses `retain_graph`. A plan copies what is kept.
             wrappers.runtime_metadata.bw_donated_idxs = []
             if unrestorable_guards(self._sizes) == self._guards:
                 self._wrappers = wrappers

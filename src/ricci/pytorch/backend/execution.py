@@ -14,6 +14,7 @@ from ricci.errors import Error
 from ricci.ir.dtypes import UINT8
 from ricci.ir.expr import Expr
 from ricci.pytorch.backend.plan import Call, Kernels, Measure, Plan, Strided, leaves, slots_in
+from ricci.pytorch.backend.saved import make_private, restorer_of
 from ricci.pytorch.backend.slots import (
     Action,
     Sizes,
@@ -64,6 +65,9 @@ class Runner:
             dying[number].append(slot)
         self._read = _read_by_address(plan)
         self._steps: list[tuple[_Sized, Sequence[Measure], Sequence[int]]] = []
+        if saved := [tensor for tensor in plan.saved if tensor.number in self._read]:
+            exprs = exprs_in([[tensor.shape, tensor.strides] for tensor in saved])
+            self._steps.append((_Sized(partial(restorer_of, saved, plan.device), exprs), (), ()))
         for number, (step, dead) in enumerate(zip(plan.steps, dying)):
             sized = self._sized(step, (homes or {}).get(number, {}))
             if isinstance(step, Call) and step.measures:
@@ -185,6 +189,8 @@ def _launching(
     queue, aligned = library.queue(place), [i for i, t in enumerate(executable.inputs) if t.aligned]
 
     def launch(slots: Slots) -> None:
+        for slot in step.overwritten:
+            make_private(slots, slot)
         for slot, allocate in allocators:
             slots[slot] = allocate()
         addresses = [_address(slots[slot]) for slot in step.slots]

@@ -13,6 +13,7 @@ from torch.fx.node import map_arg
 from ricci.pytorch.backend.choices import objection, tensors_of
 from ricci.pytorch.backend.lowerings.table import aten
 from ricci.pytorch.backend.lowerings.windows import slides
+from ricci.pytorch.backend.plan import leaves
 from ricci.runtime.arrays.tensors import OWN_DEVICE
 
 _MAX_POOLS = {
@@ -22,7 +23,7 @@ _MAX_POOLS = {
 # The second argument of these gives only its shape.
 _POOLS = {*_MAX_POOLS, aten.avg_pool2d_backward.default, aten.avg_pool3d_backward.default}
 _LARGEST_WINDOW = 256
-ACTIVATION = "ricci_activation"  # marks the arguments of a backward graph that are freed after their last use
+ACTIVATION = "ricci_activation"  # on each argument of a backward graph: whether its last use frees it
 
 
 def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphModule, GraphModule]:
@@ -31,9 +32,11 @@ def partition(joint: GraphModule, inputs: Any, **settings: Any) -> tuple[GraphMo
     with torch._functorch.config.patch(graphsafe_rng_functionalization=False):
         forward, backward = min_cut_rematerialization_partition(joint, inputs, **settings)
     _describe_redrawn(backward)
-    given = {memory for node in joint.graph.find_nodes(op="placeholder") for memory in _memories(node)}
+    returned = list(leaves(joint.graph.output_node().args))[: settings["num_fwd_outputs"]]
+    visible = [*joint.graph.find_nodes(op="placeholder"), *(n for n in returned if isinstance(n, Node))]
+    held = {memory for node in visible for memory in _memories(node)}
     for node in backward.graph.find_nodes(op="placeholder"):
-        node.meta[ACTIVATION] = given.isdisjoint(_memories(node))
+        node.meta[ACTIVATION] = held.isdisjoint(_memories(node))
     return forward, backward
 
 

@@ -28,6 +28,16 @@ class Strided(Slot):
 
 
 @dataclass(frozen=True)
+class Saved:
+    """An argument of a backward graph, as it was traced."""
+
+    number: int  # of its slot
+    dtype: torch.dtype
+    shape: tuple[Expr, ...]
+    strides: tuple[Expr, ...]
+
+
+@dataclass(frozen=True)
 class Measure:
     """Where a variable size gets its value."""
 
@@ -44,6 +54,7 @@ class Kernels:
     executable: Executable
     slots: tuple[int, ...]  # of its inputs, then of its results
     scalars: Mapping[str, int]  # the slot of each
+    overwritten: tuple[int, ...]  # the slots of activations that it takes for room
 
     @property
     def results(self) -> tuple[int, ...]:
@@ -72,6 +83,7 @@ class Plan:
     measures: tuple[Measure, ...]  # of the arguments
     steps: tuple[Kernels | Call, ...]
     outputs: tuple[Any, ...]
+    saved: tuple[Saved, ...]
 
 
 def leaves(nested: Any) -> Iterator[Any]:

@@ -22,20 +22,20 @@ def exprs_in(nested: Any) -> list[Expr]:
     return [leaf for leaf in leaves(list(parts)) if isinstance(leaf, Expr)]
 
 
-def _values(exprs: Iterable[Expr], sizes: Sizes) -> tuple[int, ...]:
+def values_of(exprs: Iterable[Expr], sizes: Sizes) -> tuple[int, ...]:
     return tuple(value_of(expr, sizes) for expr in exprs)  # type: ignore[arg-type]
 
 
 def getter_of(template: Any, sizes: Sizes, shared: Collection[int] = ()) -> Action:
     """Builds the nested value that the template stands for."""
     if isinstance(template, Strided):
-        number, (start,) = template.number, _values([template.start], sizes)
-        shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
+        number, (start,) = template.number, values_of([template.start], sizes)
+        shape, strides = values_of(template.shape, sizes), values_of(template.strides, sizes)
         view = _tracked_view if number in shared else _guards._reinterpret_tensor
         if template.wanted is None:
             return lambda slots: view(slots[number], shape, strides, start)
-        wanted = _values(template.wanted, sizes)
-        return lambda slots: _with_strides(view(slots[number], shape, strides, start), shape, wanted)
+        wanted = values_of(template.wanted, sizes)
+        return lambda slots: with_strides(view(slots[number], shape, strides, start), shape, wanted)
     if isinstance(template, Slot):
         return operator.itemgetter(template.number)
     if isinstance(template, Expr):
@@ -59,11 +59,11 @@ def _tracked_view(base: torch.Tensor, shape: Sequence[int], strides: Sequence[in
 
 def setter_of(call: Call, read: set[int], template: Any, sizes: Sizes) -> Callable[[Slots, Any], None]:
     if isinstance(template, Strided):
-        shape, strides = _values(template.shape, sizes), _values(template.strides, sizes)
+        shape, strides = values_of(template.shape, sizes), values_of(template.strides, sizes)
 
         def put(slots: Slots, tensor: torch.Tensor) -> None:
             if tensor is not None and tensor.shape == shape:
-                tensor = tensor if tensor.stride() == strides else _with_strides(tensor, shape, strides)
+                tensor = tensor if tensor.stride() == strides else with_strides(tensor, shape, strides)
             elif template.number in read:
                 found = None if tensor is None else list(tensor.shape)
                 raise ArgumentError(
@@ -84,7 +84,7 @@ def setter_of(call: Call, read: set[int], template: Any, sizes: Sizes) -> Callab
     return put_each
 
 
-def _with_strides(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
+def with_strides(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:
     if 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, tensor.stride())):
         return tensor
     return strided_copy(tensor, strides)

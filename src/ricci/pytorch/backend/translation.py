@@ -122,7 +122,7 @@ class Translation:
             for dimension, number in enumerate(numbers):
                 if (symbol := self.sizes.declare(number, is_extent=True)) is not None:
                     measures.append(Measure(symbol, slot, of, dimension))  # type: ignore[arg-type]
-        expected = self._expected(value)
+        expected = self.expected(value)
         if expected is None:
             return Slot(slot)
         start, alignment = value.storage_offset(), LIBRARIES[self.device.type].alignment
@@ -136,7 +136,7 @@ class Translation:
         self._shared.add(tensor)
         return Array.reading(tensor)
 
-    def _expected(self, value: Any) -> Expected | None:
+    def expected(self, value: Any) -> Expected | None:
         if not isinstance(value, torch.Tensor) or objection(value, self.device):
             return None
         shape, strides = (tuple(map(self.sizes.of, numbers)) for numbers in (value.shape, value.stride()))
@@ -145,7 +145,7 @@ class Translation:
     def _constant(self, node: Node) -> Any:
         value, slot = operator.attrgetter(str(node.target))(self.module), self.stages.new_slot()
         self.constants[slot], self._references[node] = value, Slot(slot)
-        if (expected := self._expected(value)) and value.numel() == 1 and not node.meta.get(CHANGING):
+        if (expected := self.expected(value)) and value.numel() == 1 and not node.meta.get(CHANGING):
             return Array.full(expected.shape, expected.dtype, value.item())
         return self._held(node.name, value, slot, [])
 
@@ -198,7 +198,7 @@ class Translation:
         context = self.context
         context.name, context.operator = node.name, str(getattr(node.target, "overloadpacket", node.target))
         context.given = map_arg(node.args, lambda source: source.meta.get("val"))
-        context.results = list(map(self._expected, leaves(node.meta["val"])))
+        context.results = list(map(self.expected, leaves(node.meta["val"])))
 
     def _lower(self, node: Node, lowering: Lowering) -> Any:
         self._describe(node)
@@ -326,7 +326,7 @@ class Translation:
         """A view lies where eager mode puts it, if its base does."""
         base = self._base(node)
         whole, like = self._values[base], [part.meta["val"] for part in (node, base)]
-        view, expected = map(self._expected, like)
+        view, expected = map(self.expected, like)
         if base is node or not (view and expected and isinstance(whole, Array) and whole.window):
             return None
         is_current = base in self._settled_alone or _storages(whole) == _storages(self._values[node])

@@ -102,7 +102,7 @@ class _Translation(Translation):
         self.refused: dict[str, str] = {}  # the reason for each operator
 
     def _held(self, name: str, value: Any, slot: int, measures: list[Measure]) -> Any:
-        if self.refused or not (expected := self._expected(value)):
+        if self.refused or not (expected := self.expected(value)):
             return super()._held(name, value, slot, measures)
         layout = kept_strides(value) and expected.strides
         self.stages.place(tensor := Tensor(name, expected.dtype, expected.shape, layout or None), slot)

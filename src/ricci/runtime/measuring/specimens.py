@@ -8,7 +8,6 @@ from dataclasses import replace
 
 from ricci.compilation.blueprints import draft_of
 from ricci.compilation.forms import Form
-from ricci.compilation.pipeline import forms_of
 from ricci.ir import ops
 from ricci.ir.expr import Expr, Rewriter, find
 from ricci.ir.prims import Prim
@@ -18,10 +17,9 @@ from ricci.targets.device import Target
 from ricci.tuning import records
 
 
-def untuned_kernels(programs: Iterable[Program], target: Target) -> Problem | None:
-    forms = dict.fromkeys(form for program in programs for form in forms_of(program, target))
+def untuned_kernels(forms: Iterable[Form], target: Target) -> Problem | None:
     inputs, statements, outputs = list[Tensor](), list[Statement](), list[Tensor]()
-    for number, form in enumerate(forms):
+    for number, form in enumerate(dict.fromkeys(forms)):
         is_program = form.group.steps is None  # the steps of a recurrence make sense only in their group
         if is_program and not records.recorded(draft_of(form, target).schedule, target):
             copies = dict(_copies(form, number))
