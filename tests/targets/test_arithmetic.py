@@ -86,3 +86,14 @@ def test_padding_that_only_a_driver_can_foresee_keeps_nan(target: str) -> None:
     op = ricci.op(text, outputs=["y", "z", "w"], target=target)
     results = op(x=np.ones(2, "f"), zero=np.zeros(2, "f"), large=np.full(2, np.inf, "f"))
     assert np.isnan(results).all()
+
+
+def test_a_diagonal_read_beside_a_column_keeps_its_kernel(compiled_target: str) -> None:
+    """gcc 12.2 addresses the diagonal from a base of zero, and must not drop the call for that."""
+    text = """
+        m[] min=! x[B, C];
+        y[B, C] = max(max(min(a[B, C], b[B, C]), x[C, B]) + m[], 1) + m[] - (x[B, B] + c[B, C])
+    """
+    x, a, b, c = np.random.default_rng(0).integers(-3, 4, (4, 3, 3)).astype(np.float32)
+    wanted = np.maximum(np.maximum(np.minimum(a, b), x.T) + x.min(), 1) + x.min() - (np.diag(x)[:, None] + c)
+    np.testing.assert_array_equal(ricci.op(text, target=compiled_target)(x, a, b, c), wanted)

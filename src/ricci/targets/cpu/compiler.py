@@ -23,6 +23,8 @@ FLAGS = (
     "-fno-math-errno",
     "-fno-trapping-math",
     "-fno-strict-aliasing",
+    # gcc 12.2 may address a load from a base of zero, take that for a null pointer, and drop the whole call.
+    "-fno-delete-null-pointer-checks",
     "-falign-functions=64",  # so that a loop lies across cache lines alike in a package and in Python
 )
 _INSTALL = "Install gcc or clang (`apt install gcc`, `xcode-select --install`, MinGW-w64), or name one in CC."
