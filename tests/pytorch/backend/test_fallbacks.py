@@ -62,5 +62,20 @@ def test_a_custom_operator_that_changes_its_argument(device):
 
 
 def test_a_custom_operator_that_misstates_its_shape_is_named(device):
-    with pytest.raises(ricci.Error, match=r"shorter.* gave the shape \[3\], but the graph needs \[4\]"):
+    with pytest.raises(
+        ricci.Error, match=r"shorter.* gave float32\[3\] on .*, but the graph needs float32\[4\]"
+    ):
         compiled(lambda x: _shorter(x) + 1, falls_back=True)(torch.ones(4, device=device))
+
+
+@torch.library.custom_op("ricci_tests::narrower", mutates_args=())
+def _narrower(x: torch.Tensor) -> torch.Tensor:
+    return x.half()
+
+
+_narrower.register_fake(torch.empty_like)
+
+
+def test_a_custom_operator_that_misstates_its_type_is_named(device):
+    with pytest.raises(ricci.Error, match=r"narrower.* gave float16\[4\] on .*, but the graph needs float32"):
+        compiled(lambda x: _narrower(x) + 1, falls_back=True)(torch.ones(4, device=device))

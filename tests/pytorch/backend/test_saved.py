@@ -1,4 +1,4 @@
-"""A backward pass takes saved tensors in any layout, and overwrites only those that nothing else can see."""
+"""A backward pass takes saved tensors with any strides, and overwrites only those that it alone holds."""
 
 from functools import partial
 from random import Random
@@ -7,11 +7,12 @@ import pytest
 import torch
 from torch.autograd.graph import saved_tensors_hooks
 from torch.testing import assert_close
+from torch.testing._internal.two_tensor import TwoTensor
 
 from ricci.errors import ArgumentError
-from ricci.pytorch.backend import compile_graph, saved
+from ricci.pytorch.backend import compile_graph, ownership
 from ricci.pytorch.backend.plan import Kernels
-from tests.pytorch.backend.compiled import DEVICES
+from tests.pytorch.backend.compiled import DEVICES, compiled
 from tests.support.effort import seeded
 
 pytestmark = pytest.mark.parametrize("device", DEVICES)
@@ -58,7 +59,7 @@ def test_random_networks_have_the_same_gradients_each_time(seed, device):
 
 def test_gradients_take_the_places_of_activations_without_a_copy(device, monkeypatch):
     network = Network([LAYERS[0]] * 2, device)
-    monkeypatch.delattr(saved, "strided_copy")
+    monkeypatch.delattr(ownership, "strided_copy")
     network.check(network.loss())
     steps = [step for step in network.plans[-1].steps if isinstance(step, Kernels)]
     assert sum(len(step.overwritten) for step in steps) == 2
@@ -93,17 +94,44 @@ def test_what_a_hook_keeps_stays_as_it_was(holder, device):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
-def test_a_hook_may_change_layouts(dynamic, device):
+def test_a_hook_may_change_strides(dynamic, device):
     network = Network([LAYERS[0], LAYERS[4]], device, dynamic)
     with saved_tensors_hooks(lambda x: torch.stack([x, x], -1), lambda kept: kept[..., 0]):
         loss = network.loss()
     network.check(loss)
 
 
-@pytest.mark.parametrize("change", [torch.Tensor.float, lambda x: x[:1], lambda x: x.to("meta")])
+def test_a_hook_may_leave_a_sign_pending(device):
+    network = Network([LAYERS[0]] * 2, device)
+    with saved_tensors_hooks(lambda x: -x.detach(), torch._neg_view):
+        loss = network.loss()
+    network.check(loss)
+
+
+@pytest.mark.parametrize(
+    ("outer", "expected"),
+    [
+        (torch.sgn, 0.0),  # whose gradient is a tensor without memory
+        (lambda y: (torch.complex(torch.ones_like(y), y).conj() * (1 + 2j)).real, 2.0),  # has a pending sign
+    ],
+)
+def test_a_gradient_need_not_be_plainly_stored(outer, expected, device):
+    x = torch.zeros((), device=device, requires_grad=True)
+    assert torch.autograd.grad(outer(compiled(torch.sin)(x)), x)[0].item() == expected
+
+
+def _wrapped(x):
+    return TwoTensor(x.detach(), x.detach())
+
+
+@pytest.mark.parametrize(
+    "change", [torch.Tensor.float, lambda x: x[:1], lambda x: x.to("meta"), torch.Tensor.to_sparse, _wrapped]
+)
 def test_a_hook_that_changes_more_is_refused(change, device):
     network = Network([LAYERS[0]] * 2, device)
     with saved_tensors_hooks(change, lambda kept: kept):
         loss = network.loss()
-    with pytest.raises(ArgumentError, match=r"was saved as float64\[\d+, \d+\] on .*, but came back as"):
+    with pytest.raises(
+        ArgumentError, match=r"autograd or a hook gave .*, but the graph needs float64\[\d+, \d+\] on"
+    ):
         network.check(loss)

@@ -188,3 +188,10 @@ def test_what_is_kept_for_the_backward_pass_is_narrow_and_has_no_relu_before_a_p
         model, lambda out, _: out.float().square().mean(), sgd(model.parameters()), (x, None)
     )
     assert step.explain().arena_bytes < 3.3 * (16 * 8 * 32 * 32 * 2)
+
+
+def test_a_batch_may_have_a_pending_sign(device):
+    x, y = batch(device)
+    twins = Twins(mlp(device), sgd, (x, y))
+    twins.train(x, y)
+    twins.train(torch._neg_view(x), y)

@@ -19,7 +19,7 @@ from ricci.pytorch.backend.choices import device_among
 from ricci.pytorch.backend.execution import open_device, target_of
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.partition import ACTIVATION
-from ricci.pytorch.backend.plan import Call, Kernels, Plan, Saved, leaves, slots_in
+from ricci.pytorch.backend.plan import Call, Kernels, Plan, Promised, leaves, slots_in
 from ricci.pytorch.backend.translation import Translation
 from ricci.runtime.measuring import tuner
 from ricci.runtime.measuring.specimens import untuned_kernels
@@ -55,14 +55,14 @@ def plan_for(module: GraphModule, options: Options) -> Plan:
     for stage, spent in staged:
         steps += _kernels(stage, translation, spent) if isinstance(stage, Program) else [stage]
     slots, measures = len(translation.stages), tuple(translation.measures)
-    saved = tuple(_saved(module, translation))
-    return Plan(translation.device, slots, translation.constants, measures, tuple(steps), outputs, saved)
+    unguarded = tuple(_unguarded(module, translation))
+    return Plan(translation.device, slots, translation.constants, measures, tuple(steps), outputs, unguarded)
 
 
-def _saved(module: GraphModule, translation: Translation) -> Iterator[Saved]:
+def _unguarded(module: GraphModule, translation: Translation) -> Iterator[Promised]:
     for slot, node in enumerate(module.graph.find_nodes(op="placeholder")):
         if ACTIVATION in node.meta and (expected := translation.expected(node.meta.get("val"))):
-            yield Saved(slot, node.meta["val"].dtype, expected.shape, expected.strides)
+            yield Promised(slot, node.meta["val"].dtype, expected.shape, expected.strides)
 
 
 def _spent(

@@ -13,15 +13,15 @@ from ricci import targets
 from ricci.errors import Error
 from ricci.ir.dtypes import UINT8
 from ricci.ir.expr import Expr
-from ricci.pytorch.backend.plan import Call, Kernels, Measure, Plan, Strided, leaves, slots_in
-from ricci.pytorch.backend.saved import make_private, restorer_of
+from ricci.pytorch.backend.ownership import make_private
+from ricci.pytorch.backend.plan import Call, Kernels, Measure, Plan, Promised, Strided, leaves, slots_in
+from ricci.pytorch.backend.promises import setter_of
 from ricci.pytorch.backend.slots import (
     Action,
     Sizes,
     Slots,
     exprs_in,
     getter_of,
-    setter_of,
     strided_copy,
 )
 from ricci.runtime.arrays.layouts import HOST
@@ -32,6 +32,7 @@ from ricci.runtime.shortcuts import remember
 from ricci.targets.device import Accelerator, Device
 
 Homes: TypeAlias = Mapping[int, Mapping[int, torch.Tensor]]  # by step and slot: memory that is not allocated
+KeeperOf: TypeAlias = Callable[..., Callable[[Slots, Any], None]]
 
 ARENA = -1  # stands for a slot
 _address = torch.Tensor.data_ptr
@@ -63,27 +64,30 @@ class Runner:
         dying: list[list[int]] = [[] for _ in range(len(plan.steps) + 1)]
         for slot, number in last.items():
             dying[number].append(slot)
-        self._read = _read_by_address(plan)
+        read = _read_by_address(plan)
+        self._keeper_of: KeeperOf = partial(setter_of, device=plan.device, read=read)
         self._steps: list[tuple[_Sized, Sequence[Measure], Sequence[int]]] = []
-        if saved := [tensor for tensor in plan.saved if tensor.number in self._read]:
-            exprs = exprs_in([[tensor.shape, tensor.strides] for tensor in saved])
-            self._steps.append((_Sized(partial(restorer_of, saved, plan.device), exprs), (), ()))
+        if unguarded := [tensor for tensor in plan.unguarded if tensor.number in read]:
+            self._check_next(unguarded, "autograd or a hook", ())
         for number, (step, dead) in enumerate(zip(plan.steps, dying)):
             sized = self._sized(step, (homes or {}).get(number, {}))
             if isinstance(step, Call) and step.measures:
                 # Its results can be checked only once they are measured.
                 self._steps.append((sized, step.measures, ()))
-                self._steps.append(
-                    (_Sized(partial(_checking, step, self._read), exprs_in(step.results)), (), dead)
-                )
+                promised = [leaf for leaf in leaves(step.results) if isinstance(leaf, Promised)]
+                self._check_next(promised, step.operator, dead)
             else:
                 self._steps.append((sized, (), dead))
         self._outputs = _Sized(partial(getter_of, plan.outputs, shared=_shared(plan)), exprs_in(plan.outputs))
 
+    def _check_next(self, promised: list[Promised], giver: object, dead: Sequence[int]) -> None:
+        checking = partial(_checking, promised, giver, self._keeper_of)
+        self._steps.append((_Sized(checking, exprs_in(promised)), (), dead))
+
     def _sized(self, step: Kernels | Call, homes: Mapping[int, torch.Tensor]) -> "_Sized":
         if isinstance(step, Call):
             return _Sized(
-                partial(_calling, step, self._read), exprs_in([step.args, step.kwargs, step.results])
+                partial(_calling, step, self._keeper_of), exprs_in([step.args, step.kwargs, step.results])
             )
         device, executable, word = open_device(self.plan.device), step.executable, None
         if executable.faults and isinstance(device, Accelerator):
@@ -128,7 +132,6 @@ def _slots_of(step: Kernels | Call) -> list[int]:
 
 
 def _read_by_address(plan: Plan) -> set[int]:
-    """The other slots may hold anything, such as a workspace whose size tracing cannot foretell."""
     given = [plan.outputs, *([step.args, step.kwargs] for step in plan.steps if isinstance(step, Call))]
     viewed = {leaf.number for leaf in leaves(given) if isinstance(leaf, Strided)}
     return viewed.union(*(step.slots for step in plan.steps if isinstance(step, Kernels)))
@@ -148,18 +151,17 @@ def _measure(measures: Sequence[Measure], slots: Slots, sizes: Sizes) -> None:
         )
 
 
-def _calling(call: Call, read: set[int], sizes: Sizes) -> Action:
+def _calling(call: Call, keeper_of: KeeperOf, sizes: Sizes) -> Action:
     function = getattr(call.operator, "_op", call.operator)
     args, kwargs = getter_of(call.args, sizes), getter_of(dict(call.kwargs), sizes)
     if call.measures:
         return lambda slots: _keep(call.results, slots, function(*args(slots), **kwargs(slots)))
-    keep = setter_of(call, read, call.results, sizes)
+    keep = keeper_of(call.results, call.operator, sizes=sizes)
     return lambda slots: keep(slots, function(*args(slots), **kwargs(slots)))
 
 
-def _checking(call: Call, read: set[int], sizes: Sizes) -> Action:
-    promised = [leaf for leaf in leaves(call.results) if isinstance(leaf, Strided)]
-    keep = setter_of(call, read, promised, sizes)
+def _checking(promised: list[Promised], giver: object, keeper_of: KeeperOf, sizes: Sizes) -> Action:
+    keep = keeper_of(promised, giver, sizes=sizes)
     return lambda slots: keep(slots, [slots[result.number] for result in promised])
 
 

@@ -28,10 +28,9 @@ class Strided(Slot):
 
 
 @dataclass(frozen=True)
-class Saved:
-    """An argument of a backward graph, as it was traced."""
+class Promised(Slot):
+    """Stands for a tensor as it was traced, which no guard holds it to."""
 
-    number: int  # of its slot
     dtype: torch.dtype
     shape: tuple[Expr, ...]
     strides: tuple[Expr, ...]
@@ -68,7 +67,7 @@ class Call:
     operator: Callable[..., Any]
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
-    results: Any  # slots, nested as the results are; a `Strided` one must have that shape and strides
+    results: Any  # slots, nested as the results are
     measures: tuple[Measure, ...]
     role: Literal["vendor", "fallback", "host"]  # a host call draws a seed, or computes a number
     name: str
@@ -83,7 +82,7 @@ class Plan:
     measures: tuple[Measure, ...]  # of the arguments
     steps: tuple[Kernels | Call, ...]
     outputs: tuple[Any, ...]
-    saved: tuple[Saved, ...]
+    unguarded: tuple[Promised, ...]  # the arguments of a backward graph
 
 
 def leaves(nested: Any) -> Iterator[Any]:

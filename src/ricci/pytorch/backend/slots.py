@@ -1,4 +1,4 @@
-"""Takes values from a plan's slots and puts results into them, as the views that its templates describe."""
+"""Takes values from a plan's slots, as the views that its templates describe."""
 
 import operator
 from collections.abc import Callable, Collection, Iterable, Sequence
@@ -6,10 +6,9 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ricci.errors import ArgumentError
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
-from ricci.pytorch.backend.plan import Call, Slot, Strided, leaves
+from ricci.pytorch.backend.plan import Promised, Slot, Strided, leaves
 
 Slots: TypeAlias = list[Any]
 Sizes: TypeAlias = dict[Expr, int]
@@ -18,7 +17,7 @@ _guards: Any = torch._C._dynamo.guards
 
 
 def exprs_in(nested: Any) -> list[Expr]:
-    parts = ([p.shape, p.strides, p.start, p.wanted] if isinstance(p, Strided) else p for p in leaves(nested))
+    parts = (vars(p) if isinstance(p, Strided | Promised) else p for p in leaves(nested))
     return [leaf for leaf in leaves(list(parts)) if isinstance(leaf, Expr)]
 
 
@@ -55,33 +54,6 @@ def getter_of(template: Any, sizes: Sizes, shared: Collection[int] = ()) -> Acti
 def _tracked_view(base: torch.Tensor, shape: Sequence[int], strides: Sequence[int], start: int) -> Any:
     """It counts versions with its base, so autograd notices when a tensor that it saved is changed."""
     return base.as_strided(shape, strides, base.storage_offset() + start).detach()
-
-
-def setter_of(call: Call, read: set[int], template: Any, sizes: Sizes) -> Callable[[Slots, Any], None]:
-    if isinstance(template, Strided):
-        shape, strides = values_of(template.shape, sizes), values_of(template.strides, sizes)
-
-        def put(slots: Slots, tensor: torch.Tensor) -> None:
-            if tensor is not None and tensor.shape == shape:
-                tensor = tensor if tensor.stride() == strides else with_strides(tensor, shape, strides)
-            elif template.number in read:
-                found = None if tensor is None else list(tensor.shape)
-                raise ArgumentError(
-                    f"{call.operator} gave the shape {found}, but the graph needs {list(shape)}"
-                )
-            slots[template.number] = tensor
-
-        return put
-    if isinstance(template, Slot):
-        return lambda slots, value: slots.__setitem__(template.number, value)
-    keys = list(template if isinstance(template, dict) else range(len(template)))
-    setters = [(key, setter_of(call, read, template[key], sizes)) for key in keys]
-
-    def put_each(slots: Slots, values: Any) -> None:
-        for key, setter in setters:
-            setter(slots, values[key])
-
-    return put_each
 
 
 def with_strides(tensor: torch.Tensor, shape: Sequence[int], strides: Sequence[int]) -> torch.Tensor:

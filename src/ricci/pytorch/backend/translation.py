@@ -32,7 +32,7 @@ from ricci.pytorch.backend.context import Context, Expected, Update
 from ricci.pytorch.backend.execution import require
 from ricci.pytorch.backend.lowerings.table import Kind, Lowering, aten
 from ricci.pytorch.backend.options import Options
-from ricci.pytorch.backend.plan import Call, Measure, Slot, Strided, leaves, mapped
+from ricci.pytorch.backend.plan import Call, Measure, Promised, Slot, Strided, leaves, mapped
 from ricci.pytorch.backend.sizes import Sizes
 from ricci.pytorch.backend.stages import Stages
 from ricci.runtime.arrays.tensors import LIBRARIES, OWN_DEVICE
@@ -447,5 +447,7 @@ def _conformed(part: Any, expected: Expected | None, node: Node) -> Any:
 def _promised(slot: Slot, value: Any) -> Slot:
     """Kernels are compiled for the strides that tracing foretold, which an operator may not keep to."""
     if isinstance(value, Array) and value.reads:
-        return Strided(slot.number, value.shape, value.reads[0].attr.strides, ops.ZERO)
+        return Promised(
+            slot.number, getattr(torch, value.dtype.name), value.shape, value.reads[0].attr.strides
+        )
     return slot

@@ -17,6 +17,7 @@ from ricci.pytorch.backend.compilation import plan_for
 from ricci.pytorch.backend.explanation import ModelReport, report_on
 from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.plan import Plan
+from ricci.pytorch.backend.promises import resolved
 from ricci.pytorch.training.assembly import assemble
 from ricci.pytorch.training.exchange import Buckets, Exchange, broadcast, group_of
 from ricci.pytorch.training.inventory import Inventory, check_plain
@@ -126,6 +127,7 @@ class Step:
             _C._get_fp32_precision_getter("cuda", "conv"),
         )
         if type(x) is Tensor is type(y) and x.layout is torch.strided is y.layout:
+            x, y = resolved(x), resolved(y)
             shapes = x.shape, x.stride(), x.dtype, x.device, y.shape, y.stride(), y.dtype, y.device
             return (None, shapes, switches), [x, y]
         parts, nesting = pytree.tree_flatten((x, y))
@@ -136,6 +138,7 @@ class Step:
                 raise ArgumentTypeError(
                     f"a batch is made of torch tensors, but it holds a {type(part).__name__}"
                 )
+        parts = [resolved(part) if isinstance(part, Tensor) else part for part in parts]
         described = tuple(Spec.of(part) if isinstance(part, Tensor) else part for part in parts)
         switches += tuple(map(type, parts))  # or 1, 1.0 and True would be one key
         return (nesting, described, switches), [part for part in parts if isinstance(part, Tensor)]
