@@ -18,7 +18,7 @@ def _in_shares(shares: int) -> AbstractContextManager[None]:
 
 
 def test_online_softmax_keeps_infinities_and_nan(compiled_target: str) -> None:
-    x = np.random.default_rng(0).normal(size=(5, 200_003)).astype(np.float32)
+    x = np.random.default_rng(0).normal(size=(5, 300_007)).astype(np.float32)
     x[0, :-2], x[1], x[2, 77], x[3, 99_999] = -np.inf, -np.inf, np.inf, np.nan
     op = ricci.op(SOFTMAX, outputs=["s", "y"], target=compiled_target)
     assert "online softmax" in op.explain(x).kernels[0].reductions

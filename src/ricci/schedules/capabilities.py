@@ -38,8 +38,9 @@ class Capabilities:
 
     @property
     def resident_row(self) -> int:
-        """The most elements that one block can visit twice, from registers or its own cache."""
-        return self.l2_bytes // 16 if self.vector_bytes else self.block_threads * 32
+        """The most elements that one block can visit twice, from registers or a cache."""
+        # A SIMD core reads a megabyte again from the shared cache for less than more exponentials cost.
+        return 1 << 18 if self.vector_bytes else self.block_threads * 32
 
     @property
     def state_bytes(self) -> int:

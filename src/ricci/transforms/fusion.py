@@ -17,7 +17,7 @@ from ricci.ir.expr import Expr, Rewriter, walk
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Map, Ragged, Recur, Reduce, Scan, Statement, Tensor, Write, volume
 from ricci.transforms.histories import History
-from ricci.transforms.sides import Sides, find_sides
+from ricci.transforms.sides import SideFinder, Sides, find_sides
 from ricci.transforms.streams import Readers, Stream, find_streams, proper
 
 _LARGEST_GROUP = 600  # nodes
@@ -74,7 +74,9 @@ class Group:
         return [statement for statement in self.statements if isinstance(statement, Write)]
 
 
-def fuse(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -> list[Group]:
+def fuse(
+    statements: Sequence[Statement], readers: Readers, kept: set[Tensor], sides_of: SideFinder
+) -> list[Group]:
     groups: list[Group] = []
     home: dict[Tensor, int] = {}
     last_read: dict[Tensor, int] = {}
@@ -94,12 +96,12 @@ def fuse(statements: Sequence[Statement], readers: Readers, kept: set[Tensor]) -
         if isinstance(statement, Write):
             earliest = max(earliest, last_read.get(statement.target, 0))
         for place in range(earliest, min(len(groups), earliest + _GROUPS_TRIED)):
-            if (joined := _join(groups[place], statement, readers, kept)) and writes_safely(joined):
+            if (joined := _join(groups[place], statement, readers, kept, sides_of)) and writes_safely(joined):
                 groups[place] = joined
                 break
         else:
             place = len(groups)
-            groups.append(_alone(statement))
+            groups.append(_alone(statement, sides_of))
         home.update(dict.fromkeys(statement.results, place))
         last_read.update((source, max(place, last_read.get(source, 0))) for source in statement.sources)
         if isinstance(statement, Write) and not statement.is_pointwise:
@@ -126,9 +128,9 @@ def _with_copies_late(groups: list[Group]) -> list[Group]:
     return ordered + list(waiting.values())
 
 
-def _alone(statement: Statement) -> Group:
+def _alone(statement: Statement, sides_of: SideFinder) -> Group:
     if isinstance(statement, Reduce):
-        return Group((statement,), proper(statement.axes), statement.reduced, find_sides(statement))
+        return Group((statement,), proper(statement.axes), statement.reduced, sides_of(statement))
     if isinstance(statement, Ragged):
         return Group((statement,), proper(statement.axes), statement.reduced)
     if isinstance(statement, Recur):
@@ -140,7 +142,9 @@ def _alone(statement: Statement) -> Group:
     return Group((statement,), proper(statement.axes))
 
 
-def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor]) -> Group | None:
+def _join(
+    group: Group, statement: Statement, readers: Readers, kept: set[Tensor], sides_of: SideFinder
+) -> Group | None:
     is_scatter = isinstance(statement, Write) and not statement.is_pointwise
     if (
         is_scatter
@@ -174,7 +178,7 @@ def _join(group: Group, statement: Statement, readers: Readers, kept: set[Tensor
     assert isinstance(renamed, Reduce)
     if group.stream:
         return None
-    reduced, sides = set(renamed.reduced), find_sides(renamed)
+    reduced, sides = set(renamed.reduced), sides_of(renamed)
     if not group.columns:
         fits = axes | reduced == rows and not sides
         return replace(grown, rows=proper(renamed.axes), columns=renamed.reduced) if fits else None

@@ -15,11 +15,11 @@ import numpy as np
 from ricci.ir import ops
 from ricci.ir.builder import Builder
 from ricci.ir.dtypes import BOOL
-from ricci.ir.expr import Expr, node
+from ricci.ir.expr import Expr, find, node
 from ricci.ir.monoids import Monoid, Select, State
 from ricci.ir.prims import Prim
 from ricci.schedules.access import ceil_ratio, dividing
-from ricci.schedules.contraction import Side
+from ricci.schedules.contraction import Contraction, Side
 from ricci.schedules.contraction.winning_runs import WinningRuns
 from ricci.schedules.folding import across_lanes, emit_puts, flatten, prefetch, terms_at
 from ricci.schedules.layout import Point, Tiling, digits, portion
@@ -72,8 +72,9 @@ class PackedKernel:
         width = self.vectors * lanes
         self.strip_pitch = ceil_ratio(self.depth, lanes) * lanes
         self.left_is_dense = schedule.left_is_dense
+        self.packs_by_lines = not self.left_is_dense and _has_broken_lines(form, lanes)
         self.panel_pitch = (self.depth + 1) * width  # one more, so that panels start in different cache sets
-        strip_size = self.rows * self.strip_pitch + lanes * self.left_is_dense
+        strip_size = self.rows * self.strip_pitch + lanes * (self.left_is_dense or self.packs_by_lines)
         self.left = [b.shared("left", o.dtype, strip_size) for o in form.left.operands]
         self.right = [b.shared("right", o.dtype, self.panels * self.panel_pitch) for o in form.right.operands]
         self.kept_strips = 1 if self.k_blocks is ops.ONE else self.strips
@@ -199,16 +200,41 @@ class PackedKernel:
         return k * self.rows + row if self.left_is_dense else row * self.strip_pitch + k
 
     def _pack_left(self, strip: Expr, start: Expr, depth: Expr) -> Expr:
-        b, form, hazard = self.b, self.form, self._hazard_register()
-        if self.left_is_dense:  # lanes past the strip's last row are overwritten by the next step
-            for k in b.loop(0, depth):
-                for first in range(0, self.rows, self.lanes):
-                    point = self.batch | form.left.space.point(strip * self.rows + first + self.lane)
-                    point |= form.depth.point(start + k, ops.TRUE)
-                    self._pack(True, point, self._left_offset(first + self.lane, k), hazard)
-                self._look_ahead(form.left, [point], {form.left.axes[-1]: self.rows + self.lanes})
-            return self._any(hazard)
+        hazard = self._hazard_register()
+        if self.left_is_dense:
+            self._pack_left_across(strip, start, depth, hazard)
+        elif self.packs_by_lines:
+            self._pack_left_by_lines(strip, start, depth, hazard)
+        else:
+            self._pack_left_along(strip, start, depth, hazard)
+        return self._any(hazard)
 
+    def _pack_left_across(self, strip: Expr, start: Expr, depth: Expr, hazard: State) -> None:
+        """Lanes past the strip's last row are overwritten by the next step."""
+        form = self.form
+        for k in self.b.loop(0, depth):
+            for first in range(0, self.rows, self.lanes):
+                point = self.batch | form.left.space.point(strip * self.rows + first + self.lane)
+                point |= form.depth.point(start + k, ops.TRUE)
+                self._pack(True, point, self._left_offset(first + self.lane, k), hazard)
+            self._look_ahead(form.left, [point], {form.left.axes[-1]: self.rows + self.lanes})
+
+    def _pack_left_by_lines(self, strip: Expr, start: Expr, depth: Expr, hazard: State) -> None:
+        """A line is the innermost axis of K. Lanes past its end are overwritten by the next line or row."""
+        b, form, (*outer, inner) = self.b, self.form, self.form.depth.axes
+        lines, width = Tiling(tuple(outer)), ops.maximum(ops.extent(inner), 1)
+        for row in b.loop(0, self.rows):
+            at = self.batch | form.left.space.point(strip * self.rows + row)
+            for line in b.loop(start // width, ops.ceil_divide(start + depth, width)):
+                begin = line * width - start
+                first, stop = ops.maximum(-begin, 0), ops.minimum(depth - begin, width)
+                for v in b.loop(0, ops.ceil_divide(stop - first, self.lanes)):
+                    k = first + v * self.lanes + self.lane
+                    point = at | lines.point(line, ops.TRUE) | Point({inner: k}, {inner: k < stop})
+                    self._pack(True, point, self._left_offset(row, begin + k), hazard)
+
+    def _pack_left_along(self, strip: Expr, start: Expr, depth: Expr, hazard: State) -> None:
+        b, form = self.b, self.form
         # Within a run only the innermost axis of K moves, so the rest of the index map is computed once.
         run = max(self.lanes, math.gcd(self.depth, dividing(form.depth.axes[-1], self.depth)))
 
@@ -225,7 +251,6 @@ class PackedKernel:
                     self._look_ahead(form.left, [point], {form.left.axes[-1]: self.rows})
             for k in self._last_steps(depth):
                 pack(row, k)
-        return self._any(hazard)
 
     def _multiply(
         self, monoids: list[Monoid], panel: Expr, start: Expr, depth: Expr, is_usual: bool
@@ -305,3 +330,13 @@ class PackedKernel:
                     b.assign(state, fold.monoid.accumulate(state, terms_at(fold, at, columns)))
             for buffer, part in zip(self.row_states, state):
                 b.store(buffer, slot, part)
+
+
+def _has_broken_lines(form: Contraction, lanes: int) -> bool:
+    """Whether vectors along K would straddle a gap in the left operand, as with an image's odd channels."""
+    load, (*outer, inner) = form.left.main_load, form.depth.axes
+    if not (outer and load and load.is_dense(inner)) or dividing(inner, lanes) == lanes:
+        return False
+    k = ops.axis("k", form.depth.count)
+    point = form.depth.point(k, ops.TRUE)
+    return any(k in part.free for part in find(point.each(form.left.parts), Prim.MOD))
