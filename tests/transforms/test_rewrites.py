@@ -26,6 +26,18 @@ def test_online_softmax_keeps_infinities_and_nan(compiled_target: str) -> None:
         np.testing.assert_allclose(got, expected, rtol=1e-4)
 
 
+def test_on_a_cpu_a_row_keeps_its_exponentials_unless_cores_share_it() -> None:
+    many, one = (ricci.op(SOFTMAX, [f"x=float32[{rows}, 200000]"]).explain().kernels for rows in (4096, 1))
+    assert [(kernel.reductions, kernel.shared_bytes // 4000) for kernel in many] == [(["max", "sum"], 200)]
+    assert len(one) <= 3
+
+
+def test_on_a_cpu_only_a_few_long_rows_are_kept() -> None:
+    terms = " + ".join(f"exp(x[N, C] / {i})" for i in range(2, 14))
+    op = ricci.op(f"s[N] +=! {terms}; y[N, C] = ({terms}) / s[N]", ["x=float32[4096, 200000]"])
+    assert 0 < op.explain().kernels[0].shared_bytes <= 4 << 20
+
+
 @pytest.mark.parametrize("rows", [1, 5])
 def test_a_merge_of_shares_may_be_split_again(rows: int, compiled_target: str) -> None:
     x = np.arange(rows * 300, dtype=np.int32).reshape(rows, 300)

@@ -17,7 +17,7 @@ from ricci.targets.device import Target
 from ricci.transforms.column_sums import absorb_column_sums
 from ricci.transforms.fusion import Group, fuse
 from ricci.transforms.shares import split
-from ricci.transforms.sides import find_even_thin_sides, find_sides
+from ricci.transforms.sides import find_sides, find_simd_sides
 from ricci.tuning import records
 
 
@@ -42,7 +42,7 @@ class Scheduler:
     def groups(self, statements: Iterable[Statement], kept: set[Tensor]) -> tuple[list[Group], set[Tensor]]:
         """Those with work to do, and the results that reach memory. `kept` are needed afterwards."""
         part = Program((), tuple(statements), ())
-        sides_of = find_even_thin_sides if self.target.capabilities.vector_bytes else find_sides
+        sides_of = find_simd_sides if self.target.capabilities.vector_bytes else find_sides
         groups = fuse(part.statements, part.readers(), kept, sides_of)
         groups = absorb_column_sums(groups, self.target.capabilities.summed_row)
         stored = kept | {source for group in groups for source in inputs_of(group.statements)}

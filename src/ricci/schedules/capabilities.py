@@ -39,7 +39,7 @@ class Capabilities:
     @property
     def resident_row(self) -> int:
         """The most elements that one block can visit twice, from registers or a cache."""
-        # A SIMD core reads a megabyte again from the shared cache for less than more exponentials cost.
+        # For a SIMD core even the shared cache is quicker than computing a row's exponentials again.
         return 1 << 18 if self.vector_bytes else self.block_threads * 32
 
     @property

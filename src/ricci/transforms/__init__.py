@@ -43,7 +43,7 @@ def passes(machine: Machine) -> list[Callable[[Program], Program]]:
         unroll_short_reductions,
         sweep_streams_once,
         split_grouped_axes,
-        partial(online_softmax, longer_than=machine.resident_row),
+        partial(online_softmax, longer_than=machine.resident_row, cores=machine.cores),
         inline_maps,
         reduce_sides_first,
         partial(pack_operands, types=machine.matrix_types),

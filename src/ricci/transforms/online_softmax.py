@@ -7,14 +7,17 @@ import numpy as np
 from ricci.ir import monoids, ops
 from ricci.ir.expr import substitute
 from ricci.ir.prims import Prim
-from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, volume
+from ricci.ir.tensor import Map, Program, Reduce, Statement, Tensor, length, volume
 from ricci.transforms.sides import find_sides
 
+_SHARED_TERMS = 1 << 17  # so many are divided among cores, if each cannot have a row
 
-def online_softmax(program: Program, longer_than: int) -> Program:
+
+def online_softmax(program: Program, longer_than: int, cores: int) -> Program:
     """Shorter rows are read once anyway, and two passes over them need fewer exponentials.
 
-    But a contraction whose only readers are the two can absorb one reduction, and then is never stored.
+    But a row that cores share is read anew in each pass.
+    And a contraction whose only readers are the two can absorb one reduction, and then is never stored.
     """
     readers = program.readers()
     products = [s.results[0] for s in program.statements if isinstance(s, Reduce) and find_sides(s)]
@@ -23,7 +26,9 @@ def online_softmax(program: Program, longer_than: int) -> Program:
     maxima: dict[Tensor, int] = {}
     for statement in program.statements:
         if isinstance(statement, Reduce) and (
-            volume(statement.reduced).high > longer_than or absorbing.intersection(statement.sources)
+            volume(statement.reduced).high > longer_than
+            or (length(*statement.axes) < cores and length(*statement.domain) >= _SHARED_TERMS)
+            or absorbing.intersection(statement.sources)
         ):
             if statement.monoid is monoids.MAX:
                 maxima[statement.results[0]] = len(statements)

@@ -17,7 +17,7 @@ from ricci.ir.tensor import Reduce, length
 SHORTEST_SIDE = 8  # below this there is little to reuse, and the rows schedule keeps it in registers
 _SHORTEST_THIN_SIDE = 4
 _LONG = 64  # a thin product's other side, and its depth
-_LARGE = 1 << 17  # elements; a core's own cache holds fewer
+_LARGE = 1 << 17  # elements; so many fill a core's own cache, or much of it
 _MOST_PATTERNS = 16
 
 
@@ -50,8 +50,8 @@ def find_sides(statement: Reduce, shortest: int = SHORTEST_SIDE) -> Sides | None
     return best
 
 
-def find_even_thin_sides(statement: Reduce) -> Sides | None:
-    """For SIMD cores, where rows reuse a large operand only in dot products, and else read it again."""
+def find_simd_sides(statement: Reduce) -> Sides | None:
+    """Also those of thin products, whose large operand the rows schedule would read once for each row."""
     if sides := find_sides(statement):
         return sides
     if (thin := find_sides(statement, _SHORTEST_THIN_SIDE)) is None or _has_dense_terms(statement):

@@ -120,6 +120,12 @@ def test_a_gradient_need_not_be_plainly_stored(outer, expected, device):
     assert torch.autograd.grad(outer(compiled(torch.sin)(x)), x)[0].item() == expected
 
 
+def test_a_gradient_without_memory_may_be_an_input(device):
+    x = torch.ones(4, 5, device=device, requires_grad=True)
+    (zeros,), function = torch.autograd.grad(x.sgn().sum(), x), compiled(lambda given: given * 2 + 1)
+    assert [function(given).sum().item() for given in (x.detach(), zeros, x.detach())] == [60, 20, 60]
+
+
 def _wrapped(x):
     return TwoTensor(x.detach(), x.detach())
 

@@ -18,6 +18,7 @@ from ricci.pytorch.backend.options import Options
 from ricci.pytorch.backend.overlaps import guarded
 from ricci.pytorch.backend.partition import partition
 from ricci.pytorch.backend.plan import Plan
+from ricci.pytorch.backend.promises import with_zeros_stored
 
 
 def compile_graph(
@@ -51,7 +52,8 @@ def compile_graph(
             partition_fn=partition,
             keep_inference_input_mutations=True,
         )
-        return guarded(backend(module, example_inputs), module, example_inputs)
+        compiled = with_zeros_stored(backend(module, example_inputs), example_inputs)
+        return guarded(compiled, module, example_inputs)
 
 
 def _caching(module: GraphModule, inputs: Sequence[Any], options: Options) -> AbstractContextManager[Any]:

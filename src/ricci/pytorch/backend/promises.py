@@ -1,13 +1,14 @@
 """Puts tensors from outside into slots. Kernels read them as tracing foretold, so they must be so."""
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
+from functools import wraps
 from typing import Any
 
 import torch
 
 from ricci.errors import ArgumentError
 from ricci.pytorch.backend.plan import Promised, Slot
-from ricci.pytorch.backend.slots import Sizes, Slots, values_of, with_strides
+from ricci.pytorch.backend.slots import Sizes, Slots, strided_copy, values_of, with_strides
 from ricci.runtime.arrays.tensors import is_wrapper
 
 
@@ -44,6 +45,17 @@ def setter_of(
 def resolved(tensor: torch.Tensor) -> torch.Tensor:
     """With its values in its memory. PyTorch may leave a sign pending, or give zeros no memory."""
     return tensor.clone() if tensor.is_neg() or tensor._is_zerotensor() else tensor
+
+
+def with_zeros_stored(compiled: Callable[..., Any], inputs: Sequence[Any]) -> Callable[..., Any]:
+    """Tracing does not see that an input has no memory. But Dynamo guards on it, so the examples tell."""
+    places = {place for place, x in enumerate(inputs) if isinstance(x, torch.Tensor) and x._is_zerotensor()}
+
+    @wraps(compiled)
+    def run(*args: Any) -> Any:
+        return compiled(*(strided_copy(x, x.stride()) if i in places else x for i, x in enumerate(args)))
+
+    return run if places else compiled
 
 
 def _kind(tensor: torch.Tensor) -> tuple[torch.dtype, torch.Size, torch.device, bool]:

@@ -24,6 +24,7 @@ from ricci.schedules.schedule import Parameters, Schedule
 
 TASK_POINTS = 1 << 15  # less work than this does not pay for waking a thread
 WAKING_CYCLES = 5000
+_MOST_KEPT = 1 << 20  # values that wait for a later sweep, for one thread
 
 
 def lanes_for(nest: Nest, device: Capabilities) -> int:
@@ -152,11 +153,13 @@ class VectorRows(Schedule[VectorParameters]):
 def _keep_costly_values(nest: Nest, b: Builder) -> Nest:
     """What one sweep computes at some cost and a later one needs again waits in a buffer of one row."""
     (column,) = nest.columns
+    room = _MOST_KEPT // max(1, column.high + 1)
     for level in sorted({fold.level for fold in nest.folds}):
         later = [term for fold in nest.folds if fold.level > level for term in fold.terms]
         again = set(walk(later + [put.value for put in nest.puts if put.level > level]))
         computed = walk(term for fold in nest.folds if fold.level == level for term in fold.terms)
-        costly = [e for e in computed if e.op in TRANSCENDENTALS and column in e.free and e in again]
+        costly = [e for e in computed if e.op in TRANSCENDENTALS and column in e.free and e in again][:room]
+        room -= len(costly)
         buffers = {value: b.shared("kept", value.dtype, column.high + 1) for value in costly}
         reload = Rewriter(known={value: buffer.load(column) for value, buffer in buffers.items()})
         keeps = [Put(buffer, column, value, ops.TRUE, level, True) for value, buffer in buffers.items()]
