@@ -8,9 +8,9 @@ from typing import Any
 
 from ricci.ir import ops
 from ricci.ir.builder import Builder
-from ricci.ir.dtypes import INDEX
+from ricci.ir.dtypes import FLOAT32, INDEX
 from ricci.ir.expr import Expr
-from ricci.ir.monoids import Monoid, Select, State
+from ricci.ir.monoids import SUM, Monoid, Select, State
 from ricci.ir.tensor import ALIGNMENT
 from ricci.schedules.access import ceil_ratio
 from ricci.schedules.capabilities import Capabilities
@@ -26,6 +26,7 @@ from ricci.schedules.staging import RUN, Stage, sweep
 States = list[list[list[State]]]  # by row, column and fold
 
 _POINTS_UPDATED = 20  # at once: few other threads are there to hide the wait for their old values
+_LONG_SUM = 256  # terms, beside which one more addition costs nothing
 
 
 class ThreadContraction(Schedule[TileParameters]):
@@ -144,6 +145,8 @@ class _Tiles:
         )
         if self.slice_bits:
             states = self._joined(states)
+        elif length.high >= _LONG_SUM:
+            self._copy_sums(states)
         columns = self.right.points(n_tile)
         if self.run > 1:
             for row, line in zip(self.left.points(self.m_tile), states):
@@ -174,6 +177,15 @@ class _Tiles:
         for _ in b.when(may_meet_nan):
             for turn in b.loop(0, self.left.turns, unroll=0):
                 self._multiply(self.monoids, states, step, self.left.first_k + turn)
+
+    def _copy_sums(self, states: States) -> None:
+        """A wide store would tie each sum to a bank of registers, where a multiply-add's factors may lie too.
+
+        Compilers see through a plain copy. They must add zero, since that changes -0.0.
+        """
+        held = zip(cycle(self.monoids), chain(*chain(*states)))
+        sums = [state[0] for monoid, state in held if monoid is SUM and state[0].dtype is FLOAT32]
+        self.b.assign(sums, [total + 0 for total in sums])
 
     def _joined(self, states: States) -> States:
         """The slices' totals, for the thread's own rows."""
