@@ -86,6 +86,7 @@ class Prim(StrEnum):
     FLOOR = auto()
     CEIL = auto()
     RINT = auto()
+    AMEND = auto()  # (estimate, x, is_doubtful): where in doubt, the attribute's function of x instead
     # (seed, position): word `position % 4` for the counter `position // 4`, then the attribute's two words.
     PHILOX = auto()
 

@@ -67,6 +67,7 @@ class C(Dialect):
     def __init__(self, architecture: Architecture) -> None:
         self.architecture = architecture
         self.table = instructions.table_for(architecture)
+        self.amends_estimates = self._has_fma = "fma" in architecture.features or architecture is AARCH64
 
     def type(self, dtype: DType, lanes: int = 1) -> str:
         dtype = machine_type(dtype)
@@ -84,6 +85,8 @@ class C(Dialect):
             return Instruction("block")
         if op is Prim.LANE:
             return Instruction(f"(({spelled}){{{{{', '.join(map(str, range(expr.lanes)))}}}}})")
+        if op is Prim.AMEND:
+            return self._amended(expr, spelled)
         if expr.lanes > 1:
             return self.table.get((op, dtype, expr.args[0].dtype, expr.lanes)) or self._vector(expr, spelled)
         source = expr.args[0]
@@ -96,7 +99,7 @@ class C(Dialect):
             return helper(
                 f"{machine_type(source.dtype)}_as_{dtype}", spelled, [self.type(source.dtype)], body
             )
-        if op is Prim.FMA and "fma" not in self.architecture.features and self.architecture is not AARCH64:
+        if op is Prim.FMA and not self._has_fma:
             return None
         # Scalars use the vectors' polynomials too, so that a result does not depend on the element's place.
         if dtype.is_float and op in LIBRARY and op not in POLYNOMIALS.get(dtype, ()):
@@ -149,6 +152,20 @@ class C(Dialect):
         bits = instructions.sign_bits(self.architecture, "a", lanes)
         bits = bits or " | ".join(f"a[{i}]" for i in range(lanes))
         return helper(f"any_{lanes}", "bool", [self.type(BOOL, lanes)], f"return ({bits}) != 0;")
+
+    def _amended(self, expr: Expr, spelled: str) -> Instruction:
+        function, lanes = f"__builtin_{LIBRARY[expr.attr]}f", expr.lanes
+        if lanes == 1:
+            return Instruction(f"({{2}} ? {function}({{1}}) : {{0}})")
+        name, some = f"amend_{expr.attr}_{spelled}", self._any(lanes)
+        parameters = [spelled, spelled, self.type(BOOL, lanes)]
+        # Out of line, so that the usual path keeps its registers.
+        each = f"for (int i = 0; i < {lanes}; ++i) if (c[i]) a[i] = {function}(b[i]); return a;"
+        rare = helper(
+            f"{name}_lanes", spelled, parameters, each, kind="static __attribute__((noinline, cold))"
+        )
+        body = f"return {some.spelling.format('c')} ? {rare.spelling.format('a', 'b', 'c')} : a;"
+        return helper(name, spelled, parameters, body, *some.definitions, *rare.definitions)
 
     def _masked(self, value: Expr, is_store: bool) -> Instruction:
         spelled, scalar, lanes = self.type(value.dtype, value.lanes), self.type(value.dtype), value.lanes

@@ -15,10 +15,12 @@ def vector_type(dtype: DType, lanes: int) -> str:
     return f"{dtype.name[0]}{dtype.bits}x{lanes}"
 
 
-def helper(name: str, result: str, parameters: list[str], body: str, *needs: str) -> Instruction:
+def helper(
+    name: str, result: str, parameters: list[str], body: str, *needs: str, kind: str = "INLINE"
+) -> Instruction:
     """A function whose parameters are called a, b, c."""
     listed = ", ".join(f"{spelled} {letter}" for spelled, letter in zip(parameters, "abc"))
-    return call(name, len(parameters), *needs, f"INLINE {result} {name}({listed}) {{ {body} }}")
+    return call(name, len(parameters), *needs, f"{kind} {result} {name}({listed}) {{ {body} }}")
 
 
 def _assembly(name: str, result: str, operands: list[str], text: str, kind: str) -> Instruction:

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from ricci.ir.kernel import Kernel
 from ricci.targets.dialect import Dialect
+from ricci.targets.legalize.angles import estimate_angles
 from ricci.targets.legalize.barriers import with_closing_barriers
 from ricci.targets.legalize.constants import from_constants
 from ricci.targets.legalize.indices import machine_indices
@@ -29,6 +30,7 @@ def legalize(kernel: Kernel, dialect: Dialect) -> Kernel:
         return _for_shaders(replace(kernel, body=body), dialect)
     body = machine_indices(body, dialect.cheap_int64)
     body = shorten_normal_cdf(body) if dialect.has_quick_exp2 else body
+    body = estimate_angles(body) if dialect.amends_estimates else body
     body = select_instructions(body, dialect)
     return replace(kernel, body=name_values(body))
 

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from ricci.ir import ops
-from ricci.ir.dtypes import FLOAT32, INT32
+from ricci.ir.dtypes import FLOAT32, INT32, UINT32
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.targets.legalize.arithmetic import with_sign_of
@@ -43,6 +43,7 @@ _ERFC = (
     -0.0031831178,
     0.00021018217,
 )  # log(erfc(x)) / x, 1 to 4
+_ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(1, 10)]  # Taylor's, in x^2
 
 
 def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
@@ -50,6 +51,14 @@ def horner(x: Expr, coefficients: Sequence[float]) -> Expr:
     for coefficient in reversed(coefficients[:-1]):
         total = coefficient + total * x
     return total
+
+
+def is_finite(x: Expr) -> Expr:
+    return ops.bitcast(x, UINT32) & 0x7FFFFFFF < 0x7F800000
+
+
+def sign_bit(x: Expr) -> Expr:
+    return ops.bitcast(x, INT32) < 0
 
 
 def at_most(x: Expr, bound: float) -> Expr:
@@ -141,7 +150,21 @@ def _erf(x: Expr) -> Expr:
     return with_sign_of(ops.where(a < 1, a * horner(a * a, _ERF), 1 - _moderate_exp(a * horner(a, _ERFC))), x)
 
 
-FUNCTIONS: dict[Prim, Callable[[Expr], Expr]] = {
+def _atan2(y: Expr, x: Expr) -> Expr:
+    is_steep = abs(y) > abs(x)
+    less, more = ops.where(is_steep, abs(x), abs(y)), ops.where(is_steep, abs(y), abs(x))
+    scale = ops.where(more > 2.0**100, ops.const(2.0**-32, FLOAT32), 1)  # a divisor has a limit
+    ratio = ops.where(ops.equal(less, 0), 0, ops.where(is_finite(less), less * scale / (more * scale), 1))
+    is_far = ratio > math.tan(math.pi / 8)
+    t = ops.where(is_far, (ratio - 1) / (ratio + 1), ratio)
+    angle = t + t * (t * t) * horner(t * t, _ARCTANGENT)
+    angle = ops.where(is_far, angle + math.pi / 4, angle)
+    angle = ops.where(is_steep, math.pi / 2 - angle, angle)
+    angle = with_sign_of(ops.where(sign_bit(x), math.pi - angle, angle), y)
+    return ops.where(ops.is_nan(x) | ops.is_nan(y), math.nan, angle)
+
+
+FUNCTIONS: dict[Prim, Callable[..., Expr]] = {
     Prim.EXP: _exp,
     Prim.EXP2: _exp2,
     Prim.EXPM1: _expm1,
@@ -150,4 +173,5 @@ FUNCTIONS: dict[Prim, Callable[[Expr], Expr]] = {
     Prim.LOG1P: _log1p,
     Prim.TANH: _tanh,
     Prim.ERF: _erf,
+    Prim.ATAN2: _atan2,
 }

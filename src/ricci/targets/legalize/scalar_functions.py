@@ -9,16 +9,15 @@ from collections.abc import Callable
 import numpy as np
 
 from ricci.ir import ops
-from ricci.ir.dtypes import FLOAT32, INT32, INT64, UINT32, UINT64
+from ricci.ir.dtypes import FLOAT32, INT64, UINT32, UINT64
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.targets.legalize import elementary
 from ricci.targets.legalize.arithmetic import with_sign_of
-from ricci.targets.legalize.elementary import horner
+from ricci.targets.legalize.elementary import horner, is_finite, sign_bit
 
 _TWO_OVER_PI = 0xA2F9836E_4E441529_FC2757D1_F534DDC0_DB629599_3C439041_FE5163AB  # times 2^224
 _SINE, _COSINE = ([(-1) ** k / math.factorial(2 * k + odd) for k in range(1, 6)] for odd in (1, 0))
-_ARCTANGENT = [(-1) ** k / (2 * k + 1) for k in range(1, 10)]
 _ATANH = [1 / (2 * k + 1) for k in range(1, 7)]
 _UPPER_DIGITS = 0xFFFFF000
 
@@ -28,14 +27,6 @@ def _digits_and_exponent(x: Expr) -> tuple[Expr, Expr]:
     bits = ops.bitcast(x, UINT32) & 0x7FFFFFFF
     exponent = ops.where(bits < 2**23, 1, bits >> 23)
     return bits - (exponent - 1 << 23), exponent
-
-
-def _is_finite(x: Expr) -> Expr:
-    return ops.bitcast(x, UINT32) & 0x7FFFFFFF < 0x7F800000
-
-
-def _sign_bit(x: Expr) -> Expr:
-    return ops.bitcast(x, INT32) < 0
 
 
 def _quarter_turns(x: Expr) -> tuple[Expr, Expr]:
@@ -62,25 +53,11 @@ def _circular(x: Expr, further: int) -> Expr:
     turns, r = _quarter_turns(x)
     sine, cosine = r + r * (r * r) * horner(r * r, _SINE), 1 + r * r * horner(r * r, _COSINE)
     value = ops.where(ops.equal(turns + further & 1, 0), sine, cosine)
-    return ops.where(_is_finite(x), ops.where(ops.equal(turns + further & 2, 0), value, -value), math.nan)
+    return ops.where(is_finite(x), ops.where(ops.equal(turns + further & 2, 0), value, -value), math.nan)
 
 
 def _sin(x: Expr) -> Expr:
-    return ops.where(_sign_bit(x), -_circular(x, 0), _circular(x, 0))
-
-
-def _atan2(y: Expr, x: Expr) -> Expr:
-    is_steep = abs(y) > abs(x)
-    less, more = ops.where(is_steep, abs(x), abs(y)), ops.where(is_steep, abs(y), abs(x))
-    scale = ops.where(more > 2.0**100, ops.const(2.0**-32, FLOAT32), 1)  # a divisor has a limit
-    ratio = ops.where(ops.equal(less, 0), 0, ops.where(_is_finite(less), less * scale / (more * scale), 1))
-    is_far = ratio > math.tan(math.pi / 8)
-    t = ops.where(is_far, (ratio - 1) / (ratio + 1), ratio)
-    angle = t + t * (t * t) * horner(t * t, _ARCTANGENT)
-    angle = ops.where(is_far, angle + math.pi / 4, angle)
-    angle = ops.where(is_steep, math.pi / 2 - angle, angle)
-    angle = with_sign_of(ops.where(_sign_bit(x), math.pi - angle, angle), y)
-    return ops.where(ops.is_nan(x) | ops.is_nan(y), math.nan, angle)
+    return ops.where(sign_bit(x), -_circular(x, 0), _circular(x, 0))
 
 
 def _fmod(a: Expr, b: Expr) -> Expr:
@@ -92,7 +69,7 @@ def _fmod(a: Expr, b: Expr) -> Expr:
         rest, left = ops.apply(Prim.REM, rest << (step & 15), divisor), left - step
     halves = (ops.bitcast(half + 52 << 23, FLOAT32) for half in (exponent >> 1, exponent + 1 >> 1))
     value = with_sign_of(ops.cast(rest, FLOAT32) * next(halves) * next(halves), a)
-    is_defined = _is_finite(a) & ~ops.is_nan(b) & ops.unequal(b, 0)
+    is_defined = is_finite(a) & ~ops.is_nan(b) & ops.unequal(b, 0)
     return ops.where(is_defined, ops.where(abs(a) < abs(b), a, value), math.nan)
 
 
@@ -120,7 +97,7 @@ def _long_log2(x: Expr) -> tuple[Expr, Expr]:
 def _pow(x: Expr, y: Expr) -> Expr:
     base = abs(x)
     upper, rest = _long_log2(base)
-    is_regular = _is_finite(x) & (base > 0)
+    is_regular = is_finite(x) & (base > 0)
     rough = y * ops.where(is_regular, upper + rest, ops.where(base > 0, base, -math.inf))
     n = ops.apply(Prim.RINT, elementary.clamp(rough, -160, 129))
     fraction = (_upper(y) * upper - n) + ((y - _upper(y)) * upper + y * rest)
@@ -138,7 +115,6 @@ FUNCTIONS: dict[Prim, Callable[..., Expr]] = {
     Prim.SIN: _sin,
     Prim.COS: lambda x: _circular(x, 1),
     Prim.TAN: lambda x: _sin(x) / _circular(x, 1),
-    Prim.ATAN2: _atan2,
     Prim.REM: _fmod,
     Prim.POW: _pow,
 }
