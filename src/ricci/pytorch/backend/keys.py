@@ -24,8 +24,8 @@ from ricci.pytorch.backend.plan import leaves
 from ricci.tuning import store
 
 _C: Any = torch._C
-_LITERALS = (NoneType, EllipsisType, bool, int, float, complex, str, bytes)
-_LITERALS += (torch.dtype, torch.device, torch.layout, torch.memory_format)  # type: ignore[assignment]
+_LITERALS: set[type] = {NoneType, EllipsisType, bool, int, float, complex, str, bytes}
+_LITERALS |= {torch.dtype, torch.device, torch.layout, torch.memory_format}
 # The source of these is in the key. Anyone else's operator or function may have changed under its name.
 _NAMESPACES = ("aten", "prims", "ricci")
 _PACKAGES = ("torch", "ricci", "_operator", "math", "builtins")
@@ -120,9 +120,9 @@ def _spelled(value: Any) -> str:
         return repr(value)
     if isinstance(value, Node):
         return f"%{value.name}"
-    if isinstance(value, set | frozenset):
+    if isinstance(value, (set, frozenset)):
         return f"{{{', '.join(sorted(map(_spelled, value)))}}}"
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         parts = value
     elif isinstance(value, Mapping):
         parts = list(value.items())
