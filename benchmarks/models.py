@@ -22,6 +22,7 @@ PARTS = ("first", "steps", "memory", "counts", "layers")
 _COMPILERS = ("compile", "ricci")
 _PEERS = ("eager", "compile", "graphed")
 _ROUNDS = 7
+_WARM_AT_ONCE = 5  # of a side's processes, each of which holds a model
 _START = time.perf_counter()
 
 
@@ -29,6 +30,13 @@ def _applies(side: str, model: str, device: str) -> bool:
     trains = model.endswith("_train")
     only = {"int4": model == "llama_decode", "step": trains, "graphed": trains and device == "cuda"}
     return only.get(side, True)
+
+
+def _end(remotes: list[Remote]) -> None:
+    for remote in remotes:
+        remote.dismiss()
+    for remote in remotes:
+        remote.join()
 
 
 class Contest:
@@ -39,6 +47,7 @@ class Contest:
         self.sides = [side for side in options.sides if _applies(side, model, run["device"])]
         self.started: list[Remote] = []
         self.live: dict[str, Remote] = {}
+        self.warm_turns = range(options.warm_starts)
 
     def start(self, name: str, side: str, depth: int = 1) -> None:
         caches, run = os.path.join(self.caches, side, str(depth)), self.run
@@ -47,10 +56,7 @@ class Contest:
         self.started.append(remote)
 
     def close(self) -> None:
-        for remote in self.started:
-            remote.dismiss()
-        for remote in self.started:
-            remote.join()
+        _end(self.started)
 
     def ask(self, names: Iterable[str], method: str) -> None:
         for name in filter(self.live.__contains__, names):
@@ -88,7 +94,7 @@ class Contest:
         if "layers" in parts:
             self.start("deep", "ricci", depth=DEEP)
         for side in timed_from_cold:
-            for name in ("cold", *(f"warm {turn}" for turn in range(1, self.options.warm_starts))):
+            for name in ("cold", *(f"warm {turn}" for turn in self.warm_turns[1:_WARM_AT_ONCE])):
                 self.start(f"{side}, {name}", side)
         for side in self.sides if parts & {"steps", "memory", "counts"} else timed_from_cold:
             self.start(side, side)
@@ -116,14 +122,27 @@ class Contest:
             if cold[side] is None:
                 self.live.pop(side, None)  # it would only fail again
         warm: dict[str, list[float]] = {side: [] for side in sides if cold[side] is not None}
-        for turn, side in product(range(self.options.warm_starts), warm):  # a machine's speed drifts
-            if seconds := self.answer(f"{side}, warm {turn}" if turn else side, "first_call"):
-                warm[side].append(seconds)
+        for turn in self.warm_turns:
+            if turn and turn % _WARM_AT_ONCE == 0:
+                self.renew_warm(warm, self.warm_turns[turn : turn + _WARM_AT_ONCE])
+            for side in warm:  # a machine's speed drifts
+                if seconds := self.answer(f"{side}, warm {turn}" if turn else side, "first_call"):
+                    warm[side].append(seconds)
         for side, times in warm.items():
+            self.say(f"warm    {side:10} each: {', '.join(f'{seconds:.3g}' for seconds in times)}")
             self.record("warm", side, statistics.median(times) if times else None)
         if "layers" in self.options.parts:
             self.record("layers", "shallow", cold.get("ricci") or self.answer("shallow", "first_call"))
             self.record("layers", "deep", self.answer("deep", "first_call"))
+
+    def renew_warm(self, sides: Iterable[str], turns: range) -> None:
+        """Ends the processes that have had their turn, and waits until those of these turns are ready."""
+        _end([self.live.pop(name) for name in list(self.live) if ", warm" in name])
+        names = {f"{side}, warm {turn}": side for side, turn in product(sides, turns)}
+        for name, side in names.items():
+            self.start(name, side)
+        for name in names:
+            self.answer(name)
 
     def time_steps(self) -> None:
         for side in self.sides:
