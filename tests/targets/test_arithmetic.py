@@ -55,6 +55,23 @@ def test_every_pair_of_edge_values(dtype: str, compiled_target: str) -> None:
             assert (np.signbit(actual) == np.signbit(wanted))[wanted == 0].all(), form
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int32", "int64", "float32", "float64"])
+def test_a_constant_that_decides_the_result_fills_every_element(dtype):
+    if "float" in dtype:
+        forms = ["atan2({}, {})", "pow({}, {})", "max({}, {})", "{} % {}", "{} // {}", "{} * {}"]
+        constants = ["nan", "inf", "0.0", "1.0"]
+    else:
+        forms, constants = ["pow({}, {})", "min({}, {})", "{} << {}", "{} >> {}", "{} * {}"], ["0", "1", "99"]
+    sides = [pair for constant in constants for pair in itertools.permutations(["a[N]", constant])]
+    bodies = [form.format(*pair) for form in forms for pair in sides]
+    text = ";".join(f"y{i}[N] = {body}" for i, body in enumerate(bodies))
+    names, a = [f"y{i}" for i in range(len(bodies))], _edges(dtype)[:-1]
+    expected = ricci.op(text, outputs=names, target="reference")(a)
+    got = ricci.op(text, outputs=names)(a, out=tuple(np.full_like(y, 77) for y in expected))
+    for body, actual, wanted in zip(bodies, got, expected):
+        np.testing.assert_allclose(actual, wanted, rtol=5e-7 * ("float" in dtype), err_msg=body)
+
+
 def test_an_int64_scalar_compares_with_the_largest_constants(target: str) -> None:
     most = 2**63 - 1
     text = f"y[N] = x[N] + (n < {most}).cast(`int32`) + 2 * (n > -{most}).cast(`int32`)"

@@ -55,6 +55,14 @@ def test_within_4_ulp(function, level):
     _assert_within_4_ulp(ricci.op(f"y[N] = {function}(x[N])", target=level)(x), _EXACT[function], x)
 
 
+@pytest.mark.parametrize("function", ["exp", "sin", "tanh"])
+def test_a_float64_neighbour_changes_no_bit(function, level):
+    x = np.random.default_rng(0).normal(size=999).astype(np.float32)
+    alone = ricci.op(f"y[N] = {function}(x[N])", target=level)(x)
+    beside = ricci.op(f"y[N] = {function}(x[N]) + zero[N]", target=level)(x, np.zeros(len(x)))
+    np.testing.assert_array_equal(beside, alone)
+
+
 def test_atan2_within_4_ulp(level):
     random, marks = np.random.default_rng(0), np.array(_SPECIAL, np.float32)
     pairs = np.reshape(np.meshgrid(*[np.concatenate([marks, -marks])] * 2), (2, -1))

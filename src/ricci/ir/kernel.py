@@ -182,6 +182,8 @@ def with_operands(step: Step, new: Iterable[Expr]) -> Step:
         case Assign(), values:
             return replace(step, values=values)
         case Store(), (offset, value, mask):
+            if step.offset.lanes == value.lanes == 1:  # a run keeps its length if its value has folded
+                value = ops.splat(value, step.value.lanes)
             return replace(step, offset=offset, value=value, mask=mask)
         case Prefetch(), (offset,):
             return replace(step, offset=offset)

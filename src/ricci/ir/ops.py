@@ -59,6 +59,10 @@ def lane(lanes: int) -> Expr:
     return node(Prim.LANE, INDEX, (), Symbol("lane", 0, lanes - 1), lanes) if lanes > 1 else ZERO
 
 
+def splat(value: Expr, lanes: int) -> Expr:
+    return value if value.lanes == lanes else node(Prim.SPLAT, value.dtype, (value,), None, lanes)
+
+
 @lru_cache(maxsize=1024)
 def hint(size: Expr) -> int:
     """The value of an expression of sizes that schedules should plan for."""

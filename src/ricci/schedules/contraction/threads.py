@@ -181,7 +181,7 @@ class _Tiles:
     def _copy_sums(self, states: States) -> None:
         """A wide store would tie each sum to a bank of registers, where a multiply-add's factors may lie too.
 
-        Compilers see through a plain copy. They must add zero, since that changes -0.0.
+        Compilers see through a plain copy, but cannot drop an added zero, which changes -0.0.
         """
         held = zip(cycle(self.monoids), chain(*chain(*states)))
         sums = [state[0] for monoid, state in held if monoid is SUM and state[0].dtype is FLOAT32]

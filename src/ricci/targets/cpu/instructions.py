@@ -30,13 +30,10 @@ def _assembly(name: str, result: str, operands: list[str], text: str, kind: str)
     )
 
 
-def _accumulating(name: str, spelled: str, text: str, kind: str) -> Instruction:
-    return helper(
-        name,
-        spelled,
-        [spelled] * 3,
-        f'__asm__("{text}" : "+{kind}"(c) : "{kind}"(a), "{kind}"(b)); return c;',
-    )
+def _multiply_add(dtype: DType, lanes: int, text: str, kind: str) -> Table:
+    spelled = vector_type(dtype, lanes)
+    body = f'__asm__("{text}" : "+{kind}"(c) : "{kind}"(a), "{kind}"(b)); return c;'
+    return {(Prim.FMA, dtype, dtype, lanes): helper(f"fma_{spelled}", spelled, [spelled] * 3, body)}
 
 
 def table_for(architecture: Architecture) -> Table:
@@ -77,12 +74,15 @@ def _x86(architecture: Architecture) -> Table:
             table[op, dtype, dtype, lanes] = _assembly(
                 f"{op}_{spelled}", spelled, [spelled], f"{'v' * avx}{text} %1, %0", kind
             )
-        if "fma" in features:
-            table[Prim.FMA, dtype, dtype, lanes] = _accumulating(
-                f"fma_{spelled}", spelled, f"vfmadd231{suffix} %2, %1, %0", kind
-            )
     for size in {width, max(16, width // 2)}:  # beside float64, words fill half a register
         binary(Prim.MULTIPLY_PAIRS, UINT32, "pmuludq", size)
+    if "fma" in features:
+        for dtype, suffix, size in (
+            (FLOAT64, "pd", width),
+            (FLOAT32, "ps", width),
+            (FLOAT32, "ps", width // 2),
+        ):
+            table |= _multiply_add(dtype, size // dtype.size, f"vfmadd231{suffix} %2, %1, %0", kind)
     if "sse4.1" in features:
         binary(Prim.MAX, INT32, "pmaxsd")
         binary(Prim.MIN, INT32, "pminsd")
@@ -113,10 +113,10 @@ def _neon() -> Table:
             table[op, dtype, dtype, lanes] = _assembly(
                 f"{op}_{spelled}", spelled, [spelled] * count, text, "w"
             )
-        if dtype.is_float:
-            table[Prim.FMA, dtype, dtype, lanes] = _accumulating(
-                f"fma_{spelled}", spelled, f"fmla {', '.join(registers)}", "w"
-            )
+    for dtype, lanes, letter in ((FLOAT64, 2, "d"), (FLOAT32, 4, "s"), (FLOAT32, 2, "s")):
+        table |= _multiply_add(
+            dtype, lanes, f"fmla {', '.join(f'%{i}.{lanes}{letter}' for i in range(3))}", "w"
+        )
     return table
 
 

@@ -31,11 +31,11 @@ def _estimated(old: Expr, new: Expr) -> Expr:
     is_even, sign = ops.equal(turns & 1, 0), ops.bitcast(x, UINT32)
     along, across = ops.where(is_even, sine, cosine), ops.where(is_even, cosine, sine)
     value, flip = {
-        Prim.SIN: (along, turns << 30 ^ sign),
-        Prim.COS: (across, turns + 1 << 30),
-        Prim.TAN: (along / across, turns << 31 ^ sign),
+        Prim.SIN: (along, (turns << 30) ^ sign),
+        Prim.COS: (across, (turns + 1) << 30),
+        Prim.TAN: (along / across, (turns << 31) ^ sign),
     }[new.op]
-    estimate = ops.bitcast(ops.bitcast(value, UINT32) ^ flip & 1 << 31, FLOAT32)
+    estimate = ops.bitcast(ops.bitcast(value, UINT32) ^ (flip & 0x80000000), FLOAT32)
     return node(Prim.AMEND, FLOAT32, (estimate, x, abs(x) > _LARGEST), new.op)
 
 

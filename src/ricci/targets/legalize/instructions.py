@@ -10,7 +10,7 @@ from ricci.ir.prims import Prim
 from ricci.targets.dialect import Dialect
 from ricci.targets.legalize import arithmetic, elementary, elementary64, scalar_functions
 from ricci.targets.legalize.fields import field_as_float
-from ricci.targets.legalize.lanes import extract, pack, splat
+from ricci.targets.legalize.lanes import extract, pack
 
 POLYNOMIALS = {FLOAT32: elementary.FUNCTIONS, FLOAT64: elementary64.FUNCTIONS}
 _TAKES_SCALARS = frozenset({Prim.PACK, Prim.SPLAT, Prim.LOAD_RUN})
@@ -75,7 +75,7 @@ def _broadcast(old: Expr, new: Expr) -> Expr:
         return new
     # One condition may choose between whole vectors, and one count may shift every lane.
     scalar = 0 if new.op is Prim.WHERE else 1 if new.op in (Prim.SHL, Prim.SHR) else None
-    args = tuple(arg if i == scalar else splat(arg, new.lanes) for i, arg in enumerate(new.args))
+    args = tuple(arg if i == scalar else ops.splat(arg, new.lanes) for i, arg in enumerate(new.args))
     return node(new.op, new.dtype, args, new.attr, new.lanes)
 
 
@@ -90,7 +90,9 @@ def _broadcast_values(run: kernel.Body) -> list[kernel.Step]:
         )
 
     return [
-        kernel.with_operands(step, [splat(v, t.lanes) for v, t in zip(kernel.operands(step), targets(step))])
+        kernel.with_operands(
+            step, [ops.splat(v, t.lanes) for v, t in zip(kernel.operands(step), targets(step))]
+        )
         if targets(step)
         else step
         for step in run

@@ -34,10 +34,6 @@ def pack(scalars: list[Expr]) -> Expr:
     return node(Prim.PACK, scalars[0].dtype, tuple(scalars), None, len(scalars))
 
 
-def splat(value: Expr, lanes: int) -> Expr:
-    return value if value.lanes == lanes else node(Prim.SPLAT, value.dtype, (value,), None, lanes)
-
-
 def _run_start(offset: Expr, lanes: int) -> Expr | None:
     start = offset - ops.lane(lanes)
     return start if start.lanes == 1 else None
@@ -110,7 +106,8 @@ def _store(step: kernel.Step) -> Iterator[kernel.Step]:
     elif step.offset.lanes == step.value.lanes == 1:
         yield replace(step, mask=node(Prim.ANY, BOOL, (step.mask,), None, 1))
     elif (start := _run_start(step.offset, lanes)) is not None:
-        yield replace(step, offset=start, value=splat(step.value, lanes))
+        yield replace(step, offset=start, value=ops.splat(step.value, lanes))
     else:
         for lane in range(lanes):
-            yield kernel.with_operands(step, [extract(operand, lane) for operand in kernel.operands(step)])
+            offset, value, mask = (extract(operand, lane) for operand in kernel.operands(step))
+            yield replace(step, offset=offset, value=value, mask=mask)

@@ -12,7 +12,7 @@ from ricci.ir.expr import Expr, Rewriter, node
 from ricci.ir.meaning import PHILOX_KEY_STEPS, PHILOX_MULTIPLIERS, PHILOX_ROUNDS
 from ricci.ir.prims import Prim
 from ricci.targets.dialect import Dialect
-from ricci.targets.legalize.lanes import pack, splat
+from ricci.targets.legalize.lanes import pack
 
 _ZERO = ops.const(0, UINT32)
 
@@ -30,7 +30,9 @@ def _word(call: Expr, dialect: Dialect) -> Expr:
     key = _halves(ops.cast(seed, UINT64))
     counter = [ops.cast(part, UINT32) for part in (position // 4, position // 2**34)]
     counter += [ops.const(number, UINT32) for number in call.attr]
-    has_pairs = lanes > 1 and dialect.instruction(_paired_products(splat(_ZERO, lanes), _ZERO)) is not None
+    has_pairs = (
+        lanes > 1 and dialect.instruction(_paired_products(ops.splat(_ZERO, lanes), _ZERO)) is not None
+    )
     start = position - ops.lane(lanes)
     if has_pairs and lanes >= 4 and seed.lanes == start.lanes == 1 and index.known_factor(start) % 4 == 0:
         return _rounds_across_lanes(_chosen(counter, position % 4), key)
