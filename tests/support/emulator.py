@@ -10,7 +10,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from ricci import targets
-from ricci.targets.cpu.compiler import FLAGS
+from ricci.targets.cpu.compiler import FLAGS, GCC_FLAG
 from ricci.targets.device import Accelerator, Entry, Handle, Launcher
 from ricci.targets.dialect import ENTRY
 
@@ -46,7 +46,7 @@ class EmulatedAarch64(Accelerator):
 
     def _load(self, entry: Entry) -> Path:
         program = self._folder / f"kernel{abs(hash(entry.source))}"
-        command = [COMPILER, *FLAGS, "-static", "-x", "c", "-", "-o", str(program), "-lm"]
+        command = [COMPILER, *FLAGS, GCC_FLAG, "-static", "-x", "c", "-", "-o", str(program), "-lm"]
         subprocess.run(command, input=entry.source + _MAIN, text=True, check=True)
         return program
 

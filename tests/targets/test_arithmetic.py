@@ -114,3 +114,17 @@ def test_a_diagonal_read_beside_a_column_keeps_its_kernel(compiled_target: str) 
     x, a, b, c = np.random.default_rng(0).integers(-3, 4, (4, 3, 3)).astype(np.float32)
     wanted = np.maximum(np.maximum(np.minimum(a, b), x.T) + x.min(), 1) + x.min() - (np.diag(x)[:, None] + c)
     np.testing.assert_array_equal(ricci.op(text, target=compiled_target)(x, a, b, c), wanted)
+
+
+def test_masked_rows_of_float64_move_on_with_their_loop():
+    """gcc 12.2 must not turn the lanes' loads into masked ones, whose addresses it gets wrong."""
+    term = "clamp(t[B, E] + x[A, B, E], -3.0, 3.0)"
+    text = f"""
+        m[A, E] max=! {term}; s[A, E] +=! exp({term} - m[A, E])
+        y[A, B, E] = exp({term} - m[A, E]) / s[A, E]
+    """
+    random = np.random.default_rng(0)
+    t, x = random.normal(size=(8, 2)), random.integers(-3, 4, (31, 8, 2))
+    powers = np.exp(np.clip(t + x, -3, 3))
+    got = ricci.op(text, ["t=float64[8, E:2]", "x=int64[A:31, 8, E:2]"])(t, x)
+    np.testing.assert_allclose(got, powers / powers.sum(1, keepdims=True), rtol=1e-12)

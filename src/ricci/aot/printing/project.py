@@ -9,7 +9,7 @@ from ricci.aot.manifest import family_of
 from ricci.aot.printing.c_text import fixed_file
 from ricci.aot.printing.sources import Library, Programs, Sources
 from ricci.aot.routine import Routine
-from ricci.targets.cpu.compiler import FLAGS
+from ricci.targets.cpu.compiler import FLAGS, GCC_FLAG
 
 _FUNCTIONS = "ricci.cmake"
 
@@ -30,7 +30,7 @@ def _lists(sources: Sources) -> Iterator[str]:
     yield f"project({library} C)"
     yield f"include({_FUNCTIONS})"
     yield ""
-    yield f"ricci_library({library} {' '.join(FLAGS)})"
+    yield f"ricci_library({library} {' '.join(FLAGS)} $<$<COMPILE_LANG_AND_ID:C,GNU>:{GCC_FLAG}>)"
     is_portable = not any(
         architectures.machine_of(target) for part in sources.libraries for target in part.targets
     )

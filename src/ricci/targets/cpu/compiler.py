@@ -27,6 +27,8 @@ FLAGS = (
     "-fno-delete-null-pointer-checks",
     "-falign-functions=64",  # so that a loop lies across cache lines alike in a package and in Python
 )
+# gcc 12.2 may give wrong addresses to masked accesses that it made itself. clang refuses this flag.
+GCC_FLAG = "-fno-tree-loop-if-convert"
 _INSTALL = "Install gcc or clang (`apt install gcc`, `xcode-select --install`, MinGW-w64), or name one in CC."
 _OPENMP_PROBE = "int omp_get_thread_num(void);\nint f(void) { return omp_get_thread_num(); }\n"
 _PLAIN_PROBE = "int f(void) { return 0; }\n"
@@ -41,7 +43,7 @@ class Compiler:
         """A shared library, from the cache if it is there."""
         options = [*FLAGS, *flags, "-shared", "-fPIC", "-pipe"]
         return disk.cached(
-            [self.identity, *self.command, *options, source], lambda: self._run(source, options)
+            [self.identity, *self.command, GCC_FLAG, *options, source], lambda: self._run(source, options)
         )
 
     def _run(self, source: str, options: list[str]) -> bytes:
@@ -53,7 +55,7 @@ class Compiler:
         try:
             with leftovers.scratch_folder() as folder:
                 output = Path(folder, "kernel.so")
-                command = [*self.command, *arguments, "-o", str(output)]
+                command = [*self.command, *[GCC_FLAG] * self._is_gcc, *arguments, "-o", str(output)]
                 own = {**os.environ, "TMPDIR": str(folder)}  # a compiler that is killed leaves its files
                 done = subprocess.run(
                     command, input=source, capture_output=True, text=True, errors="replace", env=own
@@ -64,6 +66,12 @@ class Compiler:
                 return output.read_bytes()
         except OSError as error:
             raise TargetError(f"cannot run the C compiler `{self.command[0]}`: {error}") from None
+
+    @cached_property
+    def _is_gcc(self) -> bool:
+        """Its name does not tell: Apple's `gcc` is clang."""
+        done = subprocess.run([*self.command, "--version"], stdin=subprocess.DEVNULL, capture_output=True)
+        return b"Free Software Foundation" in done.stdout
 
     @cached_property
     def has_openmp(self) -> bool:
