@@ -280,7 +280,7 @@ def compare(program: Program, names: list[str], got: Any, expected: Any, has_emp
         assert (actual.dtype, actual.shape) == (wanted.dtype, wanted.shape), name
         if wanted.dtype.kind not in "biu":
             actual, wanted = actual.astype(np.float64), wanted.astype(np.float64)
-        if name in program.inexact or name == "total":  # shrinking may make a softmax's sum an output
+        if name in program.inexact:
             np.testing.assert_allclose(actual, wanted, rtol=1e-4, atol=1e-5, err_msg=name)
         else:
             np.testing.assert_array_equal(actual, wanted, err_msg=name)

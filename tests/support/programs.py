@@ -308,7 +308,7 @@ class _Writer:
                 f"total[{kept}] +=! exp({exponent} - peak[{kept}])",
                 f"soft[{', '.join(axes)}] = exp({exponent} - peak[{kept}]) / total[{kept}]",
             ]
-        self.program.inexact.add("soft")
+        self.program.inexact |= {"soft", "total"}  # shrinking may make the sum an output
 
     def continued(self, last: Tensor, axes: Axes, most: int) -> None:
         for _ in range(self.rng.randint(0, most)):
@@ -457,5 +457,5 @@ class _Writer:
         program = self.program
         # A fault in an element that no output needs may go unnoticed.
         names = [t.name for t in self.results if program.faulty or t is self.results[-1] or self.chance(0.2)]
-        program.outputs = list(dict.fromkeys([*program.outputs, *names, *program.inexact]))
+        program.outputs = list(dict.fromkeys([*program.outputs, *names, *program.inexact & {"soft"}]))
         return program
