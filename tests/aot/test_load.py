@@ -11,6 +11,7 @@ import pytest
 
 import ricci
 from ricci.errors import ArgumentError, ArgumentTypeError, RangeError, StorageError, TargetError
+from ricci.targets.cpu import compiler
 from tests.support.packages import HERE, loaded
 
 TEXT = "top[N] >=! x[N, C]; y[N, C] = (x[N, C] - top[N]) * scale"
@@ -153,3 +154,14 @@ def test_what_cannot_be_packaged_is_refused_before_the_work(tmp_path):
         with pytest.raises(StorageError, match="cannot write"):
             ricci.package(op, path, targets=["cpu"])
     assert not os.listdir(tmp_path)
+
+
+def test_cached_objects_are_not_reused_once_the_compiler_is_run_otherwise(path, tmp_path, monkeypatch):
+    made, output = [], compiler.Compiler.output
+    monkeypatch.setattr(compiler.Compiler, "output", lambda *args: made.extend(args[1]) or output(*args))
+    op = ricci.op(TEXT, ["x=float32[N:64, 12]", "scale=float32"], outputs=["y", "top"])
+    ricci.package(op, tmp_path / "m.ricci", targets=[HERE])
+    assert "-c" not in made
+    monkeypatch.setattr(compiler, "GCC_FLAG", f"-DANOTHER={os.urandom(4).hex()}")
+    check(ricci.load(ricci.package(op, tmp_path / "m.ricci", targets=[HERE]))(X, 2.0), X, 2)
+    assert "-c" in made

@@ -105,13 +105,7 @@ class _Builder:
             if name == path or name.startswith(included)
         ]
         options = [*_OBJECT, *flags]
-        key = [
-            self.compiler.identity,
-            *self.compiler.command,
-            *options,
-            path,
-            hashlib.sha256(b"\0".join(read)).hexdigest(),
-        ]
+        key = [*self.compiler.key, *options, path, hashlib.sha256(b"\0".join(read)).hexdigest()]
         image = disk.cached(
             key, lambda: self.compiler.output([*options, *self.includes, str(self.folder / path)])
         )

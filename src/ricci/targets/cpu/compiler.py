@@ -42,9 +42,12 @@ class Compiler:
     def library(self, source: str, flags: Sequence[str]) -> bytes:
         """A shared library, from the cache if it is there."""
         options = [*FLAGS, *flags, "-shared", "-fPIC", "-pipe"]
-        return disk.cached(
-            [self.identity, *self.command, GCC_FLAG, *options, source], lambda: self._run(source, options)
-        )
+        return disk.cached([*self.key, *options, source], lambda: self._run(source, options))
+
+    @property
+    def key(self) -> list[str]:
+        """All that `output` depends on, besides its arguments."""
+        return [self.identity, *self.command, GCC_FLAG]
 
     def _run(self, source: str, options: list[str]) -> bytes:
         return self.output([*options, "-x", "c", "-", "-lm"], source)
@@ -71,6 +74,8 @@ class Compiler:
     def _is_gcc(self) -> bool:
         """Its name does not tell: Apple's `gcc` is clang."""
         done = subprocess.run([*self.command, "--version"], stdin=subprocess.DEVNULL, capture_output=True)
+        if done.returncode < 0:  # a wrong answer would stay in the cache
+            raise TargetError(f"the C compiler `{self.command[0]}` was killed by signal {-done.returncode}")
         return b"Free Software Foundation" in done.stdout
 
     @cached_property
