@@ -63,6 +63,14 @@ def test_a_float64_neighbour_changes_no_bit(function, level):
     np.testing.assert_array_equal(beside, alone)
 
 
+@pytest.mark.parametrize("value", ["exp(V)", "V * 0.1 + 0.3"])
+def test_float64_after_a_float32_sum_rounds_as_it_does_alone(value, level):
+    x = (np.random.default_rng(0).integers(-99, 99, (5, 999)) / 64).astype(np.float32)
+    last = "y[N] = " + value.replace("V", "s[N].cast(`float64`)")
+    fused = ricci.op(f"s[N] +=! x[K, N]; {last}", target=level)(x)
+    np.testing.assert_array_equal(fused, ricci.op(last, target=level)(x.sum(0)))
+
+
 def test_atan2_within_4_ulp(level):
     random, marks = np.random.default_rng(0), np.array(_SPECIAL, np.float32)
     pairs = np.reshape(np.meshgrid(*[np.concatenate([marks, -marks])] * 2), (2, -1))

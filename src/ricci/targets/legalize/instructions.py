@@ -30,8 +30,11 @@ def select_instructions(
             return select(total)
         if not dialect.has_vectors and (converted := field_as_float(expr)) is not None:
             return converted
-        if (fused := _multiply_add(expr)) is not None and dialect.instruction(fused):
-            return fused
+        if (fused := _multiply_add(expr)) is not None:
+            if dialect.instruction(fused):
+                return fused
+            if fused.lanes > 1 and dialect.instruction(_in_lane(fused, 0)):
+                return select(_lane_by_lane(fused))
         if dialect.instruction(expr):
             return expr
         expand = of_floats.get(expr.op, _expanded) if expr.dtype.is_float else _expanded
@@ -65,9 +68,15 @@ def _expanded(expr: Expr) -> Expr:
         return scalar_functions.FUNCTIONS[expr.op](*expr.args)
     if expr.lanes == 1:
         raise InternalError(f"the target cannot spell {expr.op} of {expr.dtype}")
-    return pack(
-        [ops.rebuild(expr, tuple(extract(arg, lane) for arg in expr.args)) for lane in range(expr.lanes)]
-    )
+    return _lane_by_lane(expr)
+
+
+def _lane_by_lane(expr: Expr) -> Expr:
+    return pack([_in_lane(expr, lane) for lane in range(expr.lanes)])
+
+
+def _in_lane(expr: Expr, lane: int) -> Expr:
+    return ops.rebuild(expr, tuple(extract(arg, lane) for arg in expr.args))
 
 
 def _broadcast(old: Expr, new: Expr) -> Expr:
