@@ -36,6 +36,21 @@ def test_a_program(text, message):
         ricci.op(text(), X)
 
 
+@pytest.mark.parametrize("extent", ["S - S // 7", "max(S - 1, 0)"])
+def test_a_chain_of_extents(extent):
+    def chain(length):
+        step = "v{1}[N] = v{0}[N].outside(0.0) where N in " + extent.replace("S", "v{0}.size(0)")
+        text = ";".join(step.format(k, k + 1) for k in range(length))
+        return ricci.op(text, ["v0=float32[n]"], target="reference")
+
+    size = 5000
+    for _ in range(32):
+        size = eval(extent, {"S": size})
+    assert chain(32)(np.ones(5000, np.float32)).shape == (size,)
+    with pytest.raises(LimitError, match="`N` builds on over 32 quotients"):
+        chain(1000)
+
+
 def test_comments_and_spaces_do_not_lengthen_a_statement():
     made = ricci.op("y[N] = x[N] #" + "x" * 30_000 + "\n" + " " * 30_000 + "+ 1", target="reference")
     assert made(np.zeros(1, np.float32)) == 1

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from ricci.errors import ArgumentError, LimitError
 from ricci.ir import ops
 from ricci.ir.dtypes import BOOL
-from ricci.ir.expr import Expr
+from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import Prim
 from ricci.ir.prover import of_sizes
 from ricci.ir.tensor import ENDLESS, Tensor
@@ -19,6 +19,10 @@ from ricci.notation.syntax import Assignment, in_text_order, is_axis_name, name_
 
 if TYPE_CHECKING:
     from ricci.notation.script import Script
+
+# Each kernel works out its extents from the sizes, so a longer chain of them would take quadratic time.
+_MOST_STEPS = 32
+_POLYNOMIAL = (Prim.POLY, Prim.PRODUCT, Prim.MUL)
 
 
 def bind_axes(script: Script, statement: Assignment, translator: Translator) -> list[ast.Name]:
@@ -44,6 +48,9 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
             raise source.error(
                 node, "an extent must follow from sizes alone", "Use numbers, sizes and `x.size(0)`."
             )
+        if sum(bool(e.args) and e.op not in _POLYNOMIAL for e in walk([extent])) > _MOST_STEPS:
+            problem = f"the extent of `{name}` builds on over {_MOST_STEPS} quotients, minima and the like"
+            raise source.error(node, problem, "Compute the size outside, and pass it.", LimitError)
         cure = "An extent is at least 0: pass larger tensors, or bound it with `max(..., 0)`."
         fault = source.fault(ArgumentError, node, f"the extent of `{name}` would be ", extent, cure=cure)
         translator.ranges.require(extent >= 0, fault)
