@@ -27,7 +27,6 @@ PEERS: dict[str, Callable[[Any], Any]] = {
     ),
 }
 _FLUSH_BYTES = 256 << 20  # several times the L2 cache
-_ROUNDS = 7
 _SECONDS_A_TURN = {"cpu": 0.06, "cuda": 0.01}
 
 
@@ -89,13 +88,15 @@ def _sample_on_gpu(call: Callable[[], Any], count: int, flushes: int = 2) -> lis
     return [start.elapsed_time(stop) / 1e3 for start, stop in events]
 
 
-def median_times(calls: dict[str, Callable[[], Any]], device: str, flushes: int = 2) -> dict[str, float]:
+def median_times(
+    calls: dict[str, Callable[[], Any]], device: str, flushes: int = 2, rounds: int = 7
+) -> dict[str, float]:
     """The sides take turns, since a machine's speed drifts."""
     sample = partial(_sample_on_gpu, flushes=flushes) if device == "cuda" else _sample_on_host
     turn = _SECONDS_A_TURN[device]
     counts = {side: max(1, min(50, round(turn / min(sample(call, 2))))) for side, call in calls.items()}
     times: dict[str, list[float]] = {side: [] for side in calls}
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for side, call in calls.items():
             times[side] += sample(call, counts[side])
     return {side: statistics.median(samples) for side, samples in times.items()}

@@ -30,6 +30,7 @@ from ricci.targets.cpu.compiler import find_compiler
 
 PARTS = ("speed", "size", "start")
 MODELS = {"mlp_step": mnist.perceptron, "resnet_step": resnet.resnet, "resnet": resnet.resnet}
+_ROUNDS = {"cpu": 49, "cuda": 7}  # to tell a few percent apart on a shared CPU
 _ROWS, _COLUMNS = 512, 4096
 _SOFTMAX = "m[N] >=! x[N, C]; s[N] +=! exp(x[N, C] - m[N]); y[N, C] = exp(x[N, C] - m[N]) / s[N]"
 # Each loads a package, makes one call, and has the result on the host.
@@ -60,7 +61,8 @@ def _packaged(thing: Any, folder: Path, device: str, examples: Any = None) -> An
 
 def _speed(name: str, python: Callable[..., Any], package: Any, inputs: Any, device: str) -> dict[str, Any]:
     torch.testing.assert_close(package(*inputs), python(*inputs))
-    times = median_times({"python": partial(python, *inputs), "package": partial(package, *inputs)}, device)
+    calls = {"python": partial(python, *inputs), "package": partial(package, *inputs)}
+    times = median_times(calls, device, rounds=_ROUNDS[device])
     microseconds = {f"{side}, us": round(seconds * 1e6, 1) for side, seconds in times.items()}
     return {"name": name, **microseconds, "speed": round(times["python"] / times["package"], 3)}
 
