@@ -21,7 +21,6 @@ SIDES = ("eager", "compile", "ricci", "no-vendor", "int4", "step", "graphed")
 PARTS = ("first", "steps", "memory", "counts", "layers")
 _COMPILERS = ("compile", "ricci")
 _PEERS = ("eager", "compile", "graphed")
-_ROUNDS = 7
 _WARM_AT_ONCE = 5  # of a side's processes, each of which holds a model
 _START = time.perf_counter()
 
@@ -149,7 +148,7 @@ class Contest:
             if side != "eager":
                 self.record("error", side, self.answer(side, "error"))
         times: dict[str, list[float]] = {side: [] for side in self.sides}
-        for _ in range(_ROUNDS):  # the sides take turns, since a machine's speed drifts
+        for _ in range(self.options.turns):  # the sides take turns, since a machine's speed drifts
             for side in self.sides:
                 times[side] += self.answer(side, "turn") or []
         for side in filter(self.live.__contains__, self.sides):
@@ -192,6 +191,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES, help="all by default")
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS[:-1], help="default: not layers")
     parser.add_argument("--warm-starts", type=int, default=3, metavar="N", help="since Dynamo's time varies")
+    parser.add_argument("--turns", type=int, default=7, metavar="N", help="of each side's steps")
     parser.add_argument("--tiny", action="store_true", help="tiny sizes, to try the benchmark itself")
     parser.add_argument("--patience", type=float, default=900, metavar="SECONDS", help="then a side fails")
     parser.add_argument("--save", type=Path, metavar="FILE", help="write the results as JSON, as they come")
