@@ -11,10 +11,12 @@ import pytest
 import ricci
 from ricci import cache, leftovers
 from ricci.aot import archive, destinations
+from ricci.targets.cpu.compiler import GCC_FLAG, find_compiler
 from ricci.tuning import store
 from tests.runtime.processes import output_of, start
 from tests.support.effort import usually
 from tests.support.homes import forget_ops, home  # noqa: F401
+from tests.support.toolchains import require_program
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it needs Linux's signals and limits")
 
@@ -87,6 +89,21 @@ def test_a_kill(moment, tmp_path):
         again = f"print(made(x)[0], ricci.load({_PACKAGE})(x)[0])"
     assert output_of(start(_START + again)) == "600.0 600.0"
     assert not list(tmp_path.rglob("*partial*"))
+
+
+def test_a_compiler_that_is_killed_as_it_gives_its_version(tmp_path, monkeypatch):
+    wrapper = tmp_path / "wrapper"
+    wrapper.write_text(f"""#!/bin/sh
+[ -e killed ] || {{ touch killed; kill -KILL $$; }}
+echo "$@" > arguments
+exec {require_program("gcc")} "$@"
+""")
+    wrapper.chmod(0o700)
+    monkeypatch.setenv("CC", str(wrapper))
+    with pytest.raises(ricci.Error, match="killed by signal 9"):
+        find_compiler().library("int f;", [])
+    assert find_compiler().library("int f;", []).startswith(b"\x7fELF")
+    assert GCC_FLAG in (tmp_path / "arguments").read_text()
 
 
 def test_a_kill_between_the_files_of_a_folder(tmp_path):
