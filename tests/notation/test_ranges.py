@@ -1,12 +1,14 @@
 """Range analysis against enumeration: a read is refused exactly when some point of it is outside."""
 
 import random
+import re
+from itertools import product
 
 import numpy as np
 import pytest
 
 import ricci
-from ricci.errors import RangeError
+from ricci.errors import LimitError, RangeError
 
 
 def subscript(chance: random.Random, depth: int) -> str:
@@ -73,6 +75,65 @@ def test_an_index_from_data_is_checked_in_the_kernel():
 def test_a_subscript_that_passes_int64_wraps_alike_everywhere(target):
     made = ricci.op(f"y[N] = x[{' * '.join('N' * 10)} % 3] where N in 300", target=target)
     assert made(np.arange(3)).tolist() == (np.arange(300) ** 10 % 3).tolist()
+
+
+def wrapping_formula(chance: random.Random, depth: int) -> str:
+    if not depth:
+        return chance.choice(["N", "N", "n", "n", "s", "3", "2654435761", "6364136223846793005"])
+    a, b = wrapping_formula(chance, depth - 1), wrapping_formula(chance, chance.randrange(depth))
+    forms = ["{a} * {b}", "{a} * n * {b}", "{a} + {b}", "{a} - {b}", "-{a} * N", "{a} // 7", "{a} % 1000003"]
+    return "(" + chance.choice([*forms, "max({a}, {b})", "min({a}, {b})"]).format(a=a, b=b) + ")"
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_subscripts_wrap_as_int64_does(seed):
+    chance, x = random.Random(seed), np.arange(3_000_017, dtype=np.int32)
+    index = f"{wrapping_formula(chance, 3)} + N"
+    names = {
+        "N": np.arange(9),
+        "n": np.int64(x.size),
+        "s": np.int64(2**30),
+        "max": np.maximum,
+        "min": np.minimum,
+    }
+    with np.errstate(over="ignore"):
+        places = eval(re.sub(r"\d+", r"int64(\g<0>)", index), {"int64": np.int64, **names})
+    inside = (places >= 0) & (places < x.size)
+    reads = {
+        f"x[({index}) % 1000]": places % 1000,
+        f"x[{index}].outside(-1)": np.where(inside, places, -1),
+        f"x[{index}].when(x[N] >= 0, -1)": places if inside.all() else None,
+    }
+    for (read, expected), size, target in product(reads.items(), ["n", x.size], ["reference", "cpu"]):
+        text = re.sub(r"\bn\b", "x.size(0)", f"y[N] = {read} where N in 9")
+        try:
+            made = ricci.op(text, [f"x=int32[{size}]", "s=int32"], target=target)
+            np.testing.assert_array_equal(made(x, 2**30), expected, text)
+        except RangeError:
+            assert expected is None, text
+        except ricci.Error as error:
+            assert "limit of 2**62" in str(error) or "does not fit int64" in str(error)
+
+
+@pytest.mark.parametrize("declared", [None, ["x=float32[n]"]])
+def test_a_hash_of_an_axis_and_a_size(declared, target):
+    text = "y[N] = x[N * x.size(0) * 2654435761 % 1000] where N in x.size(0)"
+    x = np.arange(1_000_003, dtype=np.float32)
+    expected = np.arange(x.size) * x.size * 2654435761 % 1000
+    np.testing.assert_array_equal(ricci.op(text, declared, target=target)(x), expected)
+
+
+def test_a_formula_of_sizes_that_passes_the_limit():
+    made = ricci.op("y[N] = x[N] where N in n * n * n * n % 7", ["x=float32[n]"])
+    assert made(np.zeros(10, np.float32)).shape == (10**4 % 7,)
+    with pytest.raises(LimitError, match=r"`n \* n \* n \* n` is above the limit of 2\*\*62"):
+        made(np.zeros(10**5, np.float32))
+
+
+def test_an_axis_over_a_product_of_three_variable_sizes():
+    text = "y[P] = x[P // (b * c), P // c % b, P % c] where P in a * b * c"
+    x = np.arange(30, dtype=np.float32).reshape(2, 3, 5)
+    np.testing.assert_array_equal(ricci.op(text, ["x=float32[a, b, c]"])(x), x.ravel())
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,10 @@ class DType:
             return 0, 1 if self.kind == "bool" else 2**self.bits - 1
         return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
 
+    def wrapped(self, number: int) -> int:
+        low = self.limits[0]
+        return (number - low) % (1 << self.bits) + low
+
     def holds(self, low: float, high: float) -> bool:
         return bool(self.limits[0] <= low and high <= self.limits[1])
 

@@ -119,8 +119,8 @@ def compute(op: Prim, dtype: DType, attr: Any, args: Sequence[Any]) -> Any:
     if op is Prim.PHILOX:
         return _philox(args[0], args[1], *attr)
     if op is Prim.POLY:
-        coefficients, constant = attr
-        return sum((np.int64(c) * arg for c, arg in zip(coefficients, args)), np.int64(constant))
+        *coefficients, constant = (np.int64(INT64.wrapped(number)) for number in (*attr[0], attr[1]))
+        return sum((c * arg for c, arg in zip(coefficients, args)), constant)
     if op in TRANSCENDENTALS and dtype.is_float:
         args = [np.asarray(arg, np.float64) for arg in args]
     return np.asarray(_ELEMENTWISE[op](*args)).astype(dtype.numpy, copy=False)

@@ -13,6 +13,7 @@ from ricci.ir.prims import COMPARISONS, Prim
 
 TRUE, FALSE = node(Prim.CONST, BOOL, (), True), node(Prim.CONST, BOOL, (), False)
 ZERO, ONE = node(Prim.CONST, INDEX, (), 0), node(Prim.CONST, INDEX, (), 1)
+MOST_POINTS = 2**62  # of a statement; a kernel counts them in 64 bits
 
 
 def const(value: float, dtype: DType = INDEX) -> Expr:
@@ -29,8 +30,7 @@ def const(value: float, dtype: DType = INDEX) -> Expr:
     if dtype.is_float:
         with np.errstate(all="ignore"):
             return node(Prim.CONST, dtype, (), float(meaning.convert(float(value), dtype)))
-    low = dtype.limits[0]
-    return node(Prim.CONST, dtype, (), (int(value) - low) % 2**dtype.bits + low)
+    return node(Prim.CONST, dtype, (), dtype.wrapped(int(value)))
 
 
 def lift(value: Operand, dtype: DType = INDEX) -> Expr:
@@ -47,7 +47,9 @@ def counter(op: Prim, name: str, low: int, high: int, hint: int = 0) -> Expr:
 
 
 def axis(name: str, extent: Expr) -> Expr:
-    return node(Prim.AXIS, INDEX, (), Symbol(name, 0, max(0, extent.high - 1), extent=extent))
+    return node(
+        Prim.AXIS, INDEX, (), Symbol(name, 0, max(0, min(extent.high, MOST_POINTS) - 1), extent=extent)
+    )
 
 
 def extent(of: Expr) -> Expr:

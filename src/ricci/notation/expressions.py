@@ -4,13 +4,15 @@ import ast
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from ricci.errors import ArgumentError, DivisionError, LimitError, RangeError
 from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
 from ricci.ir.expr import Expr
+from ricci.ir.index import reach
 from ricci.ir.prims import Prim
+from ricci.ir.prover import of_sizes
 from ricci.ir.tensor import Tensor
 from ricci.notation import functions, values
 from ricci.notation.declarations import dtype_named
@@ -22,6 +24,7 @@ from ricci.notation.syntax import is_axis_name, name_of, subscripts
 from ricci.notation.values import Refusal, Value
 
 _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the digits of an exact bound
+_PASS_IT = "Compute the size outside, and pass it."
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
@@ -75,25 +78,34 @@ class Translator:
         except Refusal as refusal:
             raise self.source.error(node, refusal.problem, refusal.cure) from None
 
-    def value(self, node: ast.expr) -> Value:
+    def value(self, node: ast.expr, is_term: bool = False) -> Value:
+        """A term is only added or multiplied, so in a subscript it can wrap later, to the same bits."""
         with self.at(node):
             value = self._translate(node)
-        if (
-            value.expr.dtype is INDEX
-            and max(-value.expr.low, value.expr.high).bit_length() > _MOST_BOUND_BITS
-        ):
-            problem, cure = "this formula multiplies too many sizes", "Compute the size outside, and pass it."
-            raise self.source.error(node, problem, cure, LimitError)
+        if value.is_exact and reach(value.expr).bit_length() > _MOST_BOUND_BITS:
+            raise self.source.error(node, "this formula multiplies too many sizes", _PASS_IT, LimitError)
         if value.is_from_integers and not (self.rounded or self._in_subscript or self.is_on_trial):
             self.rounded = None if is_exact_in_float32(value.expr) else node
-        if self._in_subscript and _may_pass_int64(value.expr):
-            return value.cast(INT64)  # it wraps, so no proof about the exact value may spare its check
-        fits = not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high)
-        return value if fits or value.weak or self._in_subscript else value.cast(value.dtype)
+        if not value.is_exact or (is_term and self._in_subscript):
+            return value
+        if value.weak or self._in_subscript:
+            return replace(value, expr=self._in_64_bits(node, value.expr))
+        return value.cast(value.dtype)
+
+    def _in_64_bits(self, node: ast.expr, exact: Expr) -> Expr:
+        """A kernel has no more, so no proof may rest on a value beyond them."""
+        if INT64.holds(exact.low, exact.high) or not of_sizes(exact):
+            return _wrapped(exact)
+        # The bounds of variable sizes are too loose to tell by: a product of three would always seem to wrap.
+        problem = f"`{self.source.quote(node)}` is above the limit of 2**62"
+        fault = self.source.fault(LimitError, node, problem, cure=_PASS_IT)
+        self.ranges.require((exact <= ops.MOST_POINTS) & (exact >= -ops.MOST_POINTS), fault)
+        return exact
 
     def index(self, node: ast.expr) -> Expr:
+        """Exact, so it may pass int64."""
         outer, self._in_subscript = self._in_subscript, True
-        value = self.value(node)
+        value = self.value(node, is_term=True)
         self._in_subscript = outer
         if not value.dtype.is_integer:
             cure = "Make it one with `floor(a)` or ``a.cast(`int32`)``."
@@ -117,7 +129,7 @@ class Translator:
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
                 return values.literal(-number)
             case ast.UnaryOp(op=ast.USub()):
-                return functions.arithmetic(Prim.NEG, self.value(node.operand))
+                return functions.arithmetic(Prim.NEG, self.value(node.operand, is_term=True))
             case ast.UnaryOp(op=ast.UAdd()):
                 return self.value(node.operand)
             case ast.UnaryOp(op=ast.Invert()):
@@ -126,7 +138,8 @@ class Translator:
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
                 return self._logic(node)
             case ast.BinOp():
-                return self._binary(node, self.value(node.left), self.value(node.right))
+                are_terms = type(node.op) in _ARITHMETIC
+                return self._binary(node, self.value(node.left, are_terms), self.value(node.right, are_terms))
             case ast.Compare():
                 return self._comparison(node)
             case ast.IfExp():
@@ -164,20 +177,25 @@ class Translator:
 
     def checked_indices(self, read: ast.Subscript) -> list[Expr]:
         indices = []
-        for dimension, (node, size) in enumerate(zip(subscripts(read), self.tensor(read).shape)):
-            index, text = self.index(node), self.source.quote(read)
-            of = (f"dimension {dimension} of `{name_of(read)}`, whose size is ", size)
-            fault = self.source.fault(RangeError, node, f"an index in `{text}` is outside ", *of)
-            cure = "Bound its axes with a `where`, or give a value for outside: `.outside(0.0)`."
-            certain = [
-                (
-                    within,
-                    self.source.fault(RangeError, read, f"`{text}` passes the {edge} of ", *of, cure=cure),
-                )
-                for within, edge in ((index >= 0, "start"), (index < size, "end"))
-            ]
-            indices.append(self.ranges.checked(index, (index >= 0) & (index < size), fault, certain))
+        for dimension in range(len(self.tensor(read).shape)):
+            exact = self.index(subscripts(read)[dimension])
+            checked = self._checked(read, dimension, exact)
+            if checked is not exact and _wrapped(exact) is not exact:  # the kernel checks what it computes
+                checked = self._checked(read, dimension, _wrapped(exact))
+            indices.append(checked)
         return indices
+
+    def _checked(self, read: ast.Subscript, dimension: int, index: Expr) -> Expr:
+        size, text = self.tensor(read).shape[dimension], self.source.quote(read)
+        of = (f"dimension {dimension} of `{name_of(read)}`, whose size is ", size)
+        node = subscripts(read)[dimension]
+        fault = self.source.fault(RangeError, node, f"an index in `{text}` is outside ", *of)
+        cure = "Bound its axes with a `where`, or give a value for outside: `.outside(0.0)`."
+        certain = [
+            (within, self.source.fault(RangeError, read, f"`{text}` passes the {edge} of ", *of, cure=cure))
+            for within, edge in ((index >= 0, "start"), (index < size, "end"))
+        ]
+        return self.ranges.checked(index, (index >= 0) & (index < size), fault, certain)
 
     def _read(self, read: ast.Subscript, indices: Sequence[Expr]) -> Value:
         if read in self.own:
@@ -314,7 +332,7 @@ class Translator:
             case _ if call.keywords:
                 pass
             case "outside", ast.Subscript() as read, [other]:
-                indices = [self.index(node) for node in subscripts(read)]
+                indices = [_wrapped(self.index(node)) for node in subscripts(read)]
                 inside = ops.all_of(self.tensor(read).contains(indices))
                 with self.ranges.assuming(inside):
                     element = self._read(read, indices)
@@ -368,11 +386,8 @@ class Translator:
             return self.value(node).dtype
 
 
-def _may_pass_int64(expr: Expr) -> bool:
-    """The bounds of variable sizes are too loose to tell by: a product of three would always seem to."""
-    if expr.dtype is not INDEX or INT64.holds(expr.low, expr.high):
-        return False
-    return bool(expr.free) and not any(symbol.op is Prim.SIZE for symbol in expr.free)
+def _wrapped(exact: Expr) -> Expr:
+    return exact if INT64.holds(exact.low, exact.high) else ops.cast(ops.cast(exact, INT64), INDEX)
 
 
 def _as_read(dtype: DType) -> DType:

@@ -14,6 +14,7 @@ from ricci.compilation.pipeline import compile_program
 from ricci.errors import ArgumentError, LimitError, TargetError
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
+from ricci.ir.ops import MOST_POINTS
 from ricci.ir.tensor import Program, Recur, Reduce, Tensor, Write, span_in, volume
 from ricci.notation.script import Script
 from ricci.runtime import offers, runner
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from ricci.runtime.measuring.tuner import Outcome
 
 _MOST_PREVIEWED = 32
-MOST_POINTS = 2**62  # a kernel counts them in 64 bits
 
 
 @dataclass
