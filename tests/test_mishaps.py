@@ -91,16 +91,17 @@ def test_a_kill(moment, tmp_path):
     assert not list(tmp_path.rglob("*partial*"))
 
 
-def test_a_compiler_that_is_killed_as_it_gives_its_version(tmp_path, monkeypatch):
+@pytest.mark.parametrize("end, status", [("kill -KILL $$", -9), ("exit 137", 137)])
+def test_a_compiler_that_is_killed_as_it_gives_its_version(end, status, tmp_path, monkeypatch):
     wrapper = tmp_path / "wrapper"
     wrapper.write_text(f"""#!/bin/sh
-[ -e killed ] || {{ touch killed; kill -KILL $$; }}
+[ -e killed ] || {{ touch killed; {end}; }}
 echo "$@" > arguments
 exec {require_program("gcc")} "$@"
 """)
     wrapper.chmod(0o700)
     monkeypatch.setenv("CC", str(wrapper))
-    with pytest.raises(ricci.Error, match="killed by signal 9"):
+    with pytest.raises(ricci.Error, match=f"exit status was {status}"):
         find_compiler().library("int f;", [])
     assert find_compiler().library("int f;", []).startswith(b"\x7fELF")
     assert GCC_FLAG in (tmp_path / "arguments").read_text()

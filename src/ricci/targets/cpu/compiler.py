@@ -64,8 +64,7 @@ class Compiler:
                     command, input=source, capture_output=True, text=True, errors="replace", env=own
                 )
                 if done.returncode or not output.exists():
-                    cause = done.stderr[:2000].strip() or f"its exit status was {done.returncode}"
-                    raise TargetError(f"the C compiler `{self.command[0]}` failed:\n{cause}")
+                    raise self._failure(done)
                 return output.read_bytes()
         except OSError as error:
             raise TargetError(f"cannot run the C compiler `{self.command[0]}`: {error}") from None
@@ -73,10 +72,16 @@ class Compiler:
     @cached_property
     def _is_gcc(self) -> bool:
         """Its name does not tell: Apple's `gcc` is clang."""
-        done = subprocess.run([*self.command, "--version"], stdin=subprocess.DEVNULL, capture_output=True)
-        if done.returncode < 0:  # a wrong answer would stay in the cache
-            raise TargetError(f"the C compiler `{self.command[0]}` was killed by signal {-done.returncode}")
-        return b"Free Software Foundation" in done.stdout
+        done = subprocess.run(
+            [*self.command, "--version"], input="", capture_output=True, text=True, errors="replace"
+        )
+        if done.returncode:  # a wrong answer would stay in the cache
+            raise self._failure(done)
+        return "Free Software Foundation" in done.stdout
+
+    def _failure(self, done: subprocess.CompletedProcess[str]) -> TargetError:
+        cause = done.stderr[:2000].strip() or f"its exit status was {done.returncode}"
+        return TargetError(f"the C compiler `{self.command[0]}` failed:\n{cause}")
 
     @cached_property
     def has_openmp(self) -> bool:
