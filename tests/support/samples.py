@@ -48,6 +48,9 @@ SAMPLES = {
         {"a": ("int8", 45), "b": ("int16", 45), "c": ("int64", 45), "f": ("bool", 45)},
     ),
     "column argmax": Sample("y[C] argmax=! x[N, C]", {"x": ("float64", 70, 19)}),
+    "float64 after a sum": Sample(
+        "s[C] +=! x[N, C]; y[C] = exp(s[C].cast(`float64`) * 0.1 + 0.3)", {"x": ("float32", 5, 99)}
+    ),
     "transpose": Sample("y[C, N] = x[N, C]", {"x": ("float32", 37, 44)}),
     "gather": Sample("y[N] +=! x[i[N, K]]", {"x": ("float32", 4), "i": ("int64", 21, 40)}),
     "scatter": Sample(

@@ -13,7 +13,7 @@ from tests.support.platform_checks import CHECKS, kernels_in
 from tests.support.samples import SAMPLES
 from tests.support.toolchains import METAL_STAND_IN, require_program, require_target
 
-_PROGRAMS = {name: (s.text, s.arguments()) for name, s in SAMPLES.items() if name != "column argmax"}
+_PROGRAMS = {name: (s.text, s.arguments()) for name, s in SAMPLES.items() if "float64" not in repr(s)}
 _PROGRAMS["atomics"] = platform_checks.SCATTERS, platform_checks.scatter_arguments()
 _PROGRAMS["numbers"] = "y[N] +=! x[N, C] * a", {"x": np.ones((3, 512), np.int64), "a": 2}
 

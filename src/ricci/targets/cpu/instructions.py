@@ -36,6 +36,17 @@ def _multiply_add(dtype: DType, lanes: int, text: str, kind: str) -> Table:
     return {(Prim.FMA, dtype, dtype, lanes): helper(f"fma_{spelled}", spelled, [spelled] * 3, body)}
 
 
+def _multiply_add_in_halves(table: Table, lanes: int) -> Table:
+    """Beside a register of float32, float64 takes two."""
+    whole, half = vector_type(FLOAT64, lanes), vector_type(FLOAT64, lanes // 2)
+    inner = table[Prim.FMA, FLOAT64, FLOAT64, lanes // 2]
+    typedef = f"typedef double {half} __attribute__((vector_size({4 * lanes})));"
+    parts = [[f"(({half}*)&{name})[{i}]" for name in "abc"] for i in range(2)]
+    body = "".join(f"{c} = {inner.spelling.format(a, b, c)}; " for a, b, c in parts) + "return c;"
+    both = helper(f"fma_{whole}", whole, [whole] * 3, body, typedef, *inner.definitions)
+    return {(Prim.FMA, FLOAT64, FLOAT64, lanes): both}
+
+
 def table_for(architecture: Architecture) -> Table:
     return _x86(architecture) if architecture in X86 else _neon() if architecture is AARCH64 else {}
 
@@ -83,6 +94,7 @@ def _x86(architecture: Architecture) -> Table:
             (FLOAT32, "ps", width // 2),
         ):
             table |= _multiply_add(dtype, size // dtype.size, f"vfmadd231{suffix} %2, %1, %0", kind)
+        table |= _multiply_add_in_halves(table, width // 4)
     if "sse4.1" in features:
         binary(Prim.MAX, INT32, "pmaxsd")
         binary(Prim.MIN, INT32, "pminsd")
@@ -117,7 +129,7 @@ def _neon() -> Table:
         table |= _multiply_add(
             dtype, lanes, f"fmla {', '.join(f'%{i}.{lanes}{letter}' for i in range(3))}", "w"
         )
-    return table
+    return table | _multiply_add_in_halves(table, 4)
 
 
 def masked_moves(architecture: Architecture, spelled: str, size: int, lanes: int) -> tuple[str, str] | None:
