@@ -26,7 +26,8 @@ X = ["x=float32[n]"]
         (lambda: ";" + "x[N] +=. 1;\n;" * 30_000, "10,000 statements"),
         (lambda: "y[N] = x[N]" + " < x[N]" * 4_000, "20,009 characters; the limit is 20,000"),
         (lambda: "y[N] = " + "(" * 300 + "x[N]" + ")" * 300, "nests more than 150"),
-        (lambda: "y[N] = 1 where N in " + "(" * 40 + "n + 2" + ") ** 4" * 40, "too many sizes"),
+        (lambda: "y[N] = 1 where N in " + "(" * 40 + "n + 2" + ") ** 4" * 40, r"limit of 2\*\*62"),
+        (lambda: "y[N] = 1 where N in " + "(" * 40 + "n" + ") ** 4" * 40, "too many sizes"),
         (lambda: "y[] +=! 1 where " + ", ".join(f"A{k} in 2" for k in range(25)), "24 axes"),
         (lambda: "y[N] = 1 where N in 2**40 + 1", r"2\*\*40"),
     ],
@@ -47,8 +48,21 @@ def test_a_chain_of_extents(extent):
     for _ in range(32):
         size = eval(extent, {"S": size})
     assert chain(32)(np.ones(5000, np.float32)).shape == (size,)
-    with pytest.raises(LimitError, match="`N` builds on over 32 quotients"):
+    with pytest.raises(LimitError, match="`N` nests over 32 quotients"):
         chain(1000)
+
+
+def test_extents_side_by_side_are_no_chain():
+    quotients = " + ".join(f"n // {k}" for k in range(2, 50))
+    made = ricci.op(f"y[N] = x[0] where N in {quotients}", ["x=float32[n]"], target="reference")
+    assert made(np.ones(100, np.float32)).shape == (eval(quotients, {"n": 100}),)
+
+
+def test_sizes_stay_compiled_in_where_variable_ones_would_pass_a_limit():
+    step = "v{1}[N] = v{0}[N + 1] where N in max(v{0}.size(0) - 1, 0)"
+    made = ricci.op(";".join(step.format(k, k + 1) for k in range(40)), target="reference")
+    for size in (50, 60, 70, 50):
+        assert made(np.arange(size)).tolist() == list(range(40, size))
 
 
 def test_comments_and_spaces_do_not_lengthen_a_statement():

@@ -49,7 +49,7 @@ class DType:
         return -(2 ** (self.bits - 1)), 2 ** (self.bits - 1) - 1
 
     def wrapped(self, number: int) -> int:
-        low = self.limits[0]
+        low: int = self.limits[0]
         return (number - low) % (1 << self.bits) + low
 
     def holds(self, low: float, high: float) -> bool:

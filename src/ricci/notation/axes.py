@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from ricci.notation.script import Script
 
 # Each kernel works out its extents from the sizes, so a longer chain of them would take quadratic time.
-_MOST_STEPS = 32
+_DEEPEST = 32
 _POLYNOMIAL = (Prim.POLY, Prim.PRODUCT, Prim.MUL)
 
 
@@ -48,8 +48,8 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
             raise source.error(
                 node, "an extent must follow from sizes alone", "Use numbers, sizes and `x.size(0)`."
             )
-        if sum(bool(e.args) and e.op not in _POLYNOMIAL for e in walk([extent])) > _MOST_STEPS:
-            problem = f"the extent of `{name}` builds on over {_MOST_STEPS} quotients, minima and the like"
+        if _nesting(extent, translator.scope.nesting) > _DEEPEST:
+            problem = f"the extent of `{name}` nests over {_DEEPEST} quotients, minima and the like"
             raise source.error(node, problem, "Compute the size outside, and pass it.", LimitError)
         cure = "An extent is at least 0: pass larger tensors, or bound it with `max(..., 0)`."
         fault = source.fault(ArgumentError, node, f"the extent of `{name}` would be ", extent, cure=cure)
@@ -76,6 +76,14 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
     ordered = sorted(first.values(), key=lambda use: use.col_offset)
     translator.ranges.domain = [translator.axes[use.id] for use in ordered]
     return ordered
+
+
+def _nesting(extent: Expr, known: dict[Expr, int]) -> int:
+    """Sums and products do not count, since they flatten."""
+    for part in walk([extent], known):
+        deepest = max((known[arg] for arg in part.args), default=-1)
+        known[part] = deepest + (part.op not in _POLYNOMIAL)
+    return known[extent]
 
 
 class _Extents:

@@ -53,6 +53,9 @@ class Scope:
     types: dict[str, DType] = field(default_factory=dict)  # of intermediates that are stored wider
     quiet_division: bool = False
     untyped: set[str] = field(default_factory=set)  # results that took the type of a lone literal
+    nesting: dict[Expr, int] = field(
+        default_factory=dict
+    )  # of each part of an extent, above the inputs' sizes
 
     def type_of(self, name: str) -> DType:
         return self.types.get(name, self.tensors[name].dtype)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from ricci.ir import ops
 from ricci.ir.dtypes import FLOAT64, DType
-from ricci.ir.expr import Expr, substitute
+from ricci.ir.expr import Expr, substitute, walk
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Map, Program, Recur, Reduce, Requirement, Statement, Tensor, Write, tensor_over
 from ricci.notation.axes import bind_axes
@@ -38,6 +38,7 @@ def elaborate(
         return str(substitute(size, {symbol: ops.const(value) for symbol, value in (sizes or {}).items()}))
 
     scope = Scope(script.source, numbers, dict(tensors), quiet_division=script.quiet_division)
+    scope.nesting = dict.fromkeys(walk(size for tensor in tensors.values() for size in tensor.shape), 0)
     requirements: list[Requirement] = []
     statements: list[Statement] = []
     for assignment in script.statements:

@@ -123,7 +123,18 @@ class Variants:
         wide_loads = target is not None and not target.capabilities.vector_bytes
         with self.lock:
             signature = self._specializer.signature(described, wide_loads, remember)
-            sizes: dict[Any, int] = signature.sizes
+        try:
+            return self._variant(signature, remember, checked), signature
+        except LimitError:
+            # Some limits bind only variable sizes, and a first call would have had its sizes compiled in.
+            as_first = Specializer(self.script).signature(described, wide_loads)
+            if as_first.key == signature.key:
+                raise
+        return self._variant(as_first, remember, checked), as_first
+
+    def _variant(self, signature: Signature, remember: bool, checked: bool) -> Variant:
+        sizes: dict[Any, int] = signature.sizes
+        with self.lock:
             if not (variant := self._variants.get(signature.key)):
                 variant = self._previewed.pop(signature.key, None) or Variant(
                     self.script.elaborate(signature.tensors, signature.numbers, sizes)
@@ -137,7 +148,7 @@ class Variants:
         for points, name in variant.points.items() if checked else ():
             if (count := value_of(points, sizes)) > MOST_POINTS:
                 raise LimitError(f"the statement for `{name}` runs over {count:,} points; the limit is 2**62")
-        return variant, signature
+        return variant
 
     def preview(self, args: Sequence[Any], by_name: Mapping[str, Any], checked: bool = False) -> Preview:
         """What these arguments, or with none the declared inputs, would run."""

@@ -41,6 +41,19 @@ def test_conditions_on_sizes_are_checked_at_each_call(device):
         run(x[:5].clone(), w)
 
 
+def test_an_operand_whose_size_is_a_long_formula(device):
+    doubled = ricci.op("y[B, P] = 2 * x[B, P] where P in x.size(1)")
+
+    def cropped(x):
+        x = x.flatten(1)
+        for _ in range(33):
+            x = x[:, : x.size(1) * 9 // 10]
+        return doubled(x)
+
+    x = torch.randn(2, 3, 20, 31, device=device)
+    assert_close(compiled(cropped, dynamic=True)(x), cropped(x))
+
+
 def test_a_write_in_place(device):
     def count(totals, i, x):
         before = totals * 2
