@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import ricci
-from ricci.errors import LimitError, RangeError
+from ricci.errors import LimitError, NotationError, RangeError
 
 
 def subscript(chance: random.Random, depth: int) -> str:
@@ -111,8 +111,8 @@ def test_subscripts_wrap_as_int64_does(seed):
             np.testing.assert_array_equal(made(x, 2**30), expected, text)
         except RangeError:
             assert expected is None, text
-        except ricci.Error as error:
-            assert "limit of 2**62" in str(error) or "does not fit int64" in str(error)
+        except NotationError as error:  # literals alone are multiplied exactly
+            assert "does not fit int64" in str(error)
 
 
 @pytest.mark.parametrize("declared", [None, ["x=float32[n]"]])
@@ -123,11 +123,43 @@ def test_a_hash_of_an_axis_and_a_size(declared, target):
     np.testing.assert_array_equal(ricci.op(text, declared, target=target)(x), expected)
 
 
-def test_a_formula_of_sizes_that_passes_the_limit():
-    made = ricci.op("y[N] = x[N] where N in n * n * n * n % 7", ["x=float32[n]"])
-    assert made(np.zeros(10, np.float32)).shape == (10**4 % 7,)
-    with pytest.raises(LimitError, match=r"`n \* n \* n \* n` is above the limit of 2\*\*62"):
-        made(np.zeros(10**5, np.float32))
+@pytest.mark.parametrize("index", ["N * N * N >> 33", "N * N * N * N * N * N >> 33", "N * N * N + i[0]"])
+def test_a_subscript_keeps_64_bits_beside_a_shift_or_int32(index, target):
+    x, i = np.arange(1000, dtype=np.int32), np.ones(1, np.int32)
+    made = ricci.op(
+        f"y[N] = x[({index}) % 1000] where N in 5000", ["x=int32[1000]", "i=int32[1]"], target=target
+    )
+    np.testing.assert_array_equal(made(x, i), eval(index, {"N": np.arange(5000), "i": i}) % 1000)
+
+
+@pytest.mark.parametrize("extent", ["n * n * n * n", "n * n * n * n % 7"])
+def test_an_extent_does_not_wrap(extent):
+    made = ricci.op(f"y[N] = x[0] where N in {extent}", ["x=float32[n]"])
+    assert made(np.zeros(10, np.float32)).shape == (eval(extent, {"n": 10}),)
+    with pytest.raises(LimitError, match=r"`n \* n \* n \* n` may pass the limit of 2\*\*62"):
+        made(np.zeros(2**16, np.float32))
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+def test_a_range_whose_ends_wrap_is_checked(target):
+    text = "x[J] =. -1 where J in range(max(s, 0) * max(t, 0), max(s, 0) * max(t, 0) + 4)"
+    around = np.zeros(1000, np.float32)
+    with pytest.raises(RangeError):
+        ricci.op(text, ["x=float32[n]", "s=int64", "t=int64"], target=target)(around[500:600], 2**63 - 10, 2)
+    assert not around.any()
+
+
+def test_loose_bounds_of_sizes_cost_no_proof():
+    declared = ["x=float32[n]", "z=float32[a, b, c]"]
+    made = ricci.op("y[T] = x[T] + y[T - a * b * c].outside(0.0)", declared)
+    assert made(np.ones(30, np.float32), np.ones((2, 2, 3), np.float32)).tolist() == [
+        1 + t // 12 for t in range(30)
+    ]
+    flat = "y[A, B, C] = z[A, B, C] + x[((A * b + B) * c + C) // 2]"
+    declared[1] = "z=float32[a:4194304, b:4194304, c:4194304]"
+    assert "int64" not in str(
+        ricci.op(flat, declared, target="reference").source(np.ones(6, "f"), np.ones((2, 2, 3), "f"))
+    )
 
 
 def test_an_axis_over_a_product_of_three_variable_sizes():

@@ -13,7 +13,7 @@ from ricci.ir.prims import COMPARISONS, Prim
 
 TRUE, FALSE = node(Prim.CONST, BOOL, (), True), node(Prim.CONST, BOOL, (), False)
 ZERO, ONE = node(Prim.CONST, INDEX, (), 0), node(Prim.CONST, INDEX, (), 1)
-MOST_POINTS = 2**62  # of a statement; a kernel counts them in 64 bits
+MOST_POINTS = 2**62  # bounds a statement, and so its axes and subscripts: a kernel counts in 64 bits
 
 
 def const(value: float, dtype: DType = INDEX) -> Expr:

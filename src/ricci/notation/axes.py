@@ -81,8 +81,8 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
 def _nesting(extent: Expr, known: dict[Expr, int]) -> int:
     """Sums and products do not count, since they flatten."""
     for part in walk([extent], known):
-        deepest = max((known[arg] for arg in part.args), default=-1)
-        known[part] = deepest + (part.op not in _POLYNOMIAL)
+        step = 0 if part.op in _POLYNOMIAL else 1
+        known[part] = max((known[arg] + step for arg in part.args), default=0)
     return known[extent]
 
 

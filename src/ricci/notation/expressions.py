@@ -10,9 +10,8 @@ from ricci.errors import ArgumentError, DivisionError, LimitError, RangeError
 from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
 from ricci.ir.expr import Expr
-from ricci.ir.index import reach
 from ricci.ir.prims import Prim
-from ricci.ir.prover import of_sizes
+from ricci.ir.prover import extreme, of_sizes
 from ricci.ir.tensor import Tensor
 from ricci.notation import functions, values
 from ricci.notation.declarations import dtype_named
@@ -24,7 +23,6 @@ from ricci.notation.syntax import is_axis_name, name_of, subscripts
 from ricci.notation.values import Refusal, Value
 
 _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the digits of an exact bound
-_PASS_IT = "Compute the size outside, and pass it."
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
@@ -53,9 +51,7 @@ class Scope:
     types: dict[str, DType] = field(default_factory=dict)  # of intermediates that are stored wider
     quiet_division: bool = False
     untyped: set[str] = field(default_factory=set)  # results that took the type of a lone literal
-    nesting: dict[Expr, int] = field(
-        default_factory=dict
-    )  # of each part of an extent, above the inputs' sizes
+    nesting: dict[Expr, int] = field(default_factory=dict)  # how deep each part of an extent is
 
     def type_of(self, name: str) -> DType:
         return self.types.get(name, self.tensors[name].dtype)
@@ -81,34 +77,41 @@ class Translator:
         except Refusal as refusal:
             raise self.source.error(node, refusal.problem, refusal.cure) from None
 
-    def value(self, node: ast.expr, is_term: bool = False) -> Value:
-        """A term is only added or multiplied, so in a subscript it can wrap later, to the same bits."""
+    def value(self, node: ast.expr) -> Value:
         with self.at(node):
             value = self._translate(node)
-        if value.is_exact and reach(value.expr).bit_length() > _MOST_BOUND_BITS:
-            raise self.source.error(node, "this formula multiplies too many sizes", _PASS_IT, LimitError)
+        if (
+            value.expr.dtype is INDEX
+            and max(-value.expr.low, value.expr.high).bit_length() > _MOST_BOUND_BITS
+        ):
+            problem, cure = "this formula multiplies too many sizes", "Compute the size outside, and pass it."
+            raise self.source.error(node, problem, cure, LimitError)
         if value.is_from_integers and not (self.rounded or self._in_subscript or self.is_on_trial):
             self.rounded = None if is_exact_in_float32(value.expr) else node
-        if not value.is_exact or (is_term and self._in_subscript):
+        if not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high):
             return value
-        if value.weak or self._in_subscript:
+        if value.weak:
             return replace(value, expr=self._in_64_bits(node, value.expr))
+        if self._in_subscript:
+            return Value(self._in_64_bits(node, value.expr), INT64)
         return value.cast(value.dtype)
 
     def _in_64_bits(self, node: ast.expr, exact: Expr) -> Expr:
-        """A kernel has no more, so no proof may rest on a value beyond them."""
-        if INT64.holds(exact.low, exact.high) or not of_sizes(exact):
-            return _wrapped(exact)
-        # The bounds of variable sizes are too loose to tell by: a product of three would always seem to wrap.
-        problem = f"`{self.source.quote(node)}` is above the limit of 2**62"
-        fault = self.source.fault(LimitError, node, problem, cure=_PASS_IT)
-        self.ranges.require((exact <= ops.MOST_POINTS) & (exact >= -ops.MOST_POINTS), fault)
+        """A kernel has no more, so no proof may rest on a value beyond them. Only an extent never wraps."""
+        if INT64.holds(exact.low, exact.high):
+            return exact
+        # The bounds of variable sizes are too loose to tell by, so the call decides.
+        fits = (extreme(exact, True) <= ops.MOST_POINTS) & (extreme(exact, False) >= -ops.MOST_POINTS)
+        is_open = fits is not ops.FALSE and any(symbol.op is Prim.SIZE for symbol in exact.free)
+        if not is_open and not (self._in_extent and of_sizes(exact)):
+            return ops.cast(ops.cast(exact, INT64), INDEX)
+        problem = f"at these sizes, `{self.source.quote(node)}` may pass the limit of 2**62"
+        self.ranges.require(fits, self.source.fault(LimitError, node, problem))
         return exact
 
     def index(self, node: ast.expr) -> Expr:
-        """Exact, so it may pass int64."""
         outer, self._in_subscript = self._in_subscript, True
-        value = self.value(node, is_term=True)
+        value = self.value(node)
         self._in_subscript = outer
         if not value.dtype.is_integer:
             cure = "Make it one with `floor(a)` or ``a.cast(`int32`)``."
@@ -132,7 +135,7 @@ class Translator:
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant(value=int() | float() as number)):
                 return values.literal(-number)
             case ast.UnaryOp(op=ast.USub()):
-                return functions.arithmetic(Prim.NEG, self.value(node.operand, is_term=True))
+                return functions.arithmetic(Prim.NEG, self.value(node.operand))
             case ast.UnaryOp(op=ast.UAdd()):
                 return self.value(node.operand)
             case ast.UnaryOp(op=ast.Invert()):
@@ -141,8 +144,7 @@ class Translator:
             case ast.BinOp(op=ast.BitAnd() | ast.BitOr()):
                 return self._logic(node)
             case ast.BinOp():
-                are_terms = type(node.op) in _ARITHMETIC
-                return self._binary(node, self.value(node.left, are_terms), self.value(node.right, are_terms))
+                return self._binary(node, self.value(node.left), self.value(node.right))
             case ast.Compare():
                 return self._comparison(node)
             case ast.IfExp():
@@ -180,25 +182,20 @@ class Translator:
 
     def checked_indices(self, read: ast.Subscript) -> list[Expr]:
         indices = []
-        for dimension in range(len(self.tensor(read).shape)):
-            exact = self.index(subscripts(read)[dimension])
-            checked = self._checked(read, dimension, exact)
-            if checked is not exact and _wrapped(exact) is not exact:  # the kernel checks what it computes
-                checked = self._checked(read, dimension, _wrapped(exact))
-            indices.append(checked)
+        for dimension, (node, size) in enumerate(zip(subscripts(read), self.tensor(read).shape)):
+            index, text = self.index(node), self.source.quote(read)
+            of = (f"dimension {dimension} of `{name_of(read)}`, whose size is ", size)
+            fault = self.source.fault(RangeError, node, f"an index in `{text}` is outside ", *of)
+            cure = "Bound its axes with a `where`, or give a value for outside: `.outside(0.0)`."
+            certain = [
+                (
+                    within,
+                    self.source.fault(RangeError, read, f"`{text}` passes the {edge} of ", *of, cure=cure),
+                )
+                for within, edge in ((index >= 0, "start"), (index < size, "end"))
+            ]
+            indices.append(self.ranges.checked(index, (index >= 0) & (index < size), fault, certain))
         return indices
-
-    def _checked(self, read: ast.Subscript, dimension: int, index: Expr) -> Expr:
-        size, text = self.tensor(read).shape[dimension], self.source.quote(read)
-        of = (f"dimension {dimension} of `{name_of(read)}`, whose size is ", size)
-        node = subscripts(read)[dimension]
-        fault = self.source.fault(RangeError, node, f"an index in `{text}` is outside ", *of)
-        cure = "Bound its axes with a `where`, or give a value for outside: `.outside(0.0)`."
-        certain = [
-            (within, self.source.fault(RangeError, read, f"`{text}` passes the {edge} of ", *of, cure=cure))
-            for within, edge in ((index >= 0, "start"), (index < size, "end"))
-        ]
-        return self.ranges.checked(index, (index >= 0) & (index < size), fault, certain)
 
     def _read(self, read: ast.Subscript, indices: Sequence[Expr]) -> Value:
         if read in self.own:
@@ -335,7 +332,7 @@ class Translator:
             case _ if call.keywords:
                 pass
             case "outside", ast.Subscript() as read, [other]:
-                indices = [_wrapped(self.index(node)) for node in subscripts(read)]
+                indices = [self.index(node) for node in subscripts(read)]
                 inside = ops.all_of(self.tensor(read).contains(indices))
                 with self.ranges.assuming(inside):
                     element = self._read(read, indices)
@@ -387,10 +384,6 @@ class Translator:
             return _as_read(self.scope.type_of(node.id))
         with self.ranges.assuming(ops.FALSE):  # nothing is read
             return self.value(node).dtype
-
-
-def _wrapped(exact: Expr) -> Expr:
-    return exact if INT64.holds(exact.low, exact.high) else ops.cast(ops.cast(exact, INT64), INDEX)
 
 
 def _as_read(dtype: DType) -> DType:

@@ -25,7 +25,7 @@ from ricci.runtime.calls import Call, announcing, direct_call, entering, interpr
 from ricci.runtime.fault_words import FaultWord
 from ricci.runtime.host import is_capturing
 from ricci.runtime.problem import Problem
-from ricci.runtime.signature import Signature, Specializer, example, most_general
+from ricci.runtime.signature import Signature, Specializer, example, most_general, signature_over
 from ricci.targets.device import Accelerator, Device, Target
 
 if TYPE_CHECKING:
@@ -126,11 +126,10 @@ class Variants:
         try:
             return self._variant(signature, remember, checked), signature
         except LimitError:
-            # Some limits bind only variable sizes, and a first call would have had its sizes compiled in.
-            as_first = Specializer(self.script).signature(described, wide_loads)
-            if as_first.key == signature.key:
+            fixed = signature_over(self.script, described, {})  # some limits bind only variable sizes
+            if fixed.key == signature.key:
                 raise
-        return self._variant(as_first, remember, checked), as_first
+        return self._variant(fixed, remember, checked), fixed
 
     def _variant(self, signature: Signature, remember: bool, checked: bool) -> Variant:
         sizes: dict[Any, int] = signature.sizes
