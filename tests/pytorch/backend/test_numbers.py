@@ -55,7 +55,7 @@ def test_items(device):
         torch._check(n <= 9)
         return x[:n].sum(0) * x.max().item(), x.new_full((n,), x.min().item()) + n
 
-    x = torch.randn(9, 4, device=device)
+    x = torch.arange(-20.0, 16, device=device).view(9, 4)  # sums of these are exact in any order
     _assert_one_program(function, [(x * n, torch.tensor([n, 0], device=device)) for n in (3, 0, 9, 1)])
     with pytest.raises(RuntimeError):
         compiled(function)(x, torch.tensor([5, 5], device=device))
