@@ -128,3 +128,17 @@ def test_masked_rows_of_float64_move_on_with_their_loop():
     powers = np.exp(np.clip(t + x, -3, 3))
     got = ricci.op(text, ["t=float64[8, E:2]", "x=int64[A:31, 8, E:2]"])(t, x)
     np.testing.assert_allclose(got, powers / powers.sum(1, keepdims=True), rtol=1e-12)
+
+
+@pytest.mark.parametrize("dtype", ["int16", "int32", "int64"])
+@pytest.mark.parametrize("is_unsigned", [False, True])
+def test_a_long_chain_of_quotients(dtype, is_unsigned, compiled_target):
+    cast = ".unsigned_cast()" * is_unsigned
+    links = (f"v{k + 1}[N] = (v{k}[N]{cast} * 9 // 10).to(v0.dtype())" for k in range(20))
+    x = np.random.default_rng(0).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, 50, dtype)
+    expected = x.astype("u" * is_unsigned + dtype)
+    for _ in range(20):
+        expected = expected * 9 // 10
+    np.testing.assert_array_equal(
+        ricci.op(";".join(links), target=compiled_target)(x), expected.astype(dtype)
+    )

@@ -34,3 +34,12 @@ def test_the_yardstick_at_full_size(operator: Operator, architecture: str) -> No
 def test_every_schedule_on_the_oldest_architecture(sample: str) -> None:
     op = ricci.op(SAMPLES[sample].text, target="cuda:sm_75")
     _assert_compiles(op.source(**SAMPLES[sample].arguments()), "sm_75")
+
+
+@pytest.mark.parametrize("step", ["V.unsigned_cast() * 9 // 10", "bitwise_and(V, 65535) * 9 // 10"])
+def test_a_long_chain_of_quotients(step: str) -> None:
+    """Uncut, it would take NVRTC for ever."""
+    links = (f"v{k + 1}[N] = " + step.replace("V", f"v{k}[N]") for k in range(60))
+    source = ricci.op(";".join(links), ["v0=int32[4096]"], target="cuda:sm_90a").source()
+    assert "mov_b32" in source
+    _assert_compiles(source, "sm_90a")

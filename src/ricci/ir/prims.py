@@ -100,6 +100,7 @@ class Prim(StrEnum):
     WIDE_DIVIDE = auto()  # of 64-bit numbers as pairs of words; gives the quotient's, then the remainder's
     SWAP_THREADS = auto()  # within a subgroup, thread i takes from thread i ^ attribute
     UNIFORM = auto()  # a value that a subgroup's threads agree on, in a form that lets the compiler know
+    OPAQUE = auto()  # its operand, in a form that the compiler cannot see through
 
 
 SYMBOLS = frozenset(

@@ -63,6 +63,7 @@ def machine_type(dtype: DType) -> DType:
 class Dialect(ABC):
     has_vectors: ClassVar[bool] = False  # arithmetic on lanes; without it, vectors only move memory
     has_quick_exp2: ClassVar[bool] = False
+    cuts_quotient_chains: ClassVar[bool] = False  # it spells `OPAQUE`
     amends_estimates = False  # it spells `AMEND`, and has a fused multiply-add
     cheap_int64: ClassVar[bool] = False
     has_only_words: ClassVar[bool] = False  # no other size of integer or float, and no pointers

@@ -3,7 +3,7 @@
 from typing import ClassVar
 
 from ricci.ir import kernel
-from ricci.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TFLOAT32, UINT32, DType
+from ricci.ir.dtypes import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, INT32, INT64, TFLOAT32, UINT32, UINT64, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.targets.cuda.intrinsics import INLINE, TENSOR_MAP, intrinsic, value_of
@@ -53,6 +53,7 @@ def _wait(printed: kernel.Kernel) -> str:
 
 class Cuda(ThreadDialect):
     has_quick_exp2 = True
+    cuts_quotient_chains = True  # NVRTC 13.0 takes minutes for 16 of `t * 9 / 10`
     barrier = "__syncthreads();"
     thread, block = "threadIdx.x", "blockIdx.x"
     function_prefix = INLINE
@@ -77,6 +78,8 @@ class Cuda(ThreadDialect):
             (Prim.QUICK_EXP2, FLOAT32, FLOAT32): value_of("ex2.approx.ftz.f32", "f", "f"),
             (Prim.QUICK_RECIPROCAL, FLOAT32, FLOAT32): value_of("rcp.approx.ftz.f32", "f", "f"),
             (Prim.UNIFORM, INT32, INT32): Instruction("__shfl_sync(0xffffffffu, {0}, 0)"),
+            (Prim.OPAQUE, UINT32, UINT32): value_of("mov.b32", "r", "r"),
+            (Prim.OPAQUE, UINT64, UINT64): value_of("mov.b64", "l", "l"),
             **{(op, t, t): call(op, 2) for op in (Prim.MAX, Prim.MIN) for t in (INT32, INT64)},
         }
         if version >= 80:

@@ -14,6 +14,7 @@ from ricci.targets.legalize.naming import name_values
 from ricci.targets.legalize.normal_cdf import shorten_normal_cdf
 from ricci.targets.legalize.pairs import in_pairs
 from ricci.targets.legalize.philox import expand_philox
+from ricci.targets.legalize.quotients import with_short_chains
 from ricci.targets.legalize.runs import merge_runs
 from ricci.targets.legalize.storage import bools_as_bytes
 from ricci.targets.legalize.strict_floats import EXTREMES, with_strict_floats
@@ -32,6 +33,7 @@ def legalize(kernel: Kernel, dialect: Dialect) -> Kernel:
     body = shorten_normal_cdf(body) if dialect.has_quick_exp2 else body
     body = estimate_angles(body) if dialect.amends_estimates else body
     body = select_instructions(body, dialect)
+    body = with_short_chains(body) if dialect.cuts_quotient_chains else body
     return replace(kernel, body=name_values(body))
 
 
