@@ -125,7 +125,7 @@ def test_the_single_threaded_back_end_has_one_thread():
 import atexit
 from ricci.cli import main
 from ricci.runtime import report
-from ricci.runtime.host import host_threads
+from ricci.host import host_threads
 report._MOST_TIMED_BYTES = -1
 atexit.register(lambda: print(host_threads()))
 main(["antares"])

@@ -13,9 +13,9 @@ from typing import Any
 from ricci.compilation.forms import Form
 from ricci.compilation.scheduler import Decision, Scheduler
 from ricci.errors import Error
+from ricci.host import cores
 from ricci.ir import ops
 from ricci.ir.tensor import volume
-from ricci.targets.cpu.machine import cores
 from ricci.targets.device import Target
 from ricci.worker import Worker
 

@@ -17,7 +17,7 @@ from ricci.cutlass.nvcc import Nvcc
 from ricci.cutlass.project import CODES, FLAGS, HEADERS, REGISTRY, without
 from ricci.errors import StorageError, TargetError
 from ricci.files import replacing
-from ricci.targets.cpu.machine import cores
+from ricci.host import cores
 
 _JOB_BYTES = 3500 << 20  # that nvcc takes for one of Hopper's instances, at most
 _HOST_FLAGS = ("-std=c++17", "-Xcompiler=-fPIC,-fvisibility=hidden")

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 from ricci.compilation.executable import Executable
 from ricci.errors import Error
+from ricci.host import is_capturing
 from ricci.ir import ops
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
 from ricci.ir.printer import show_signature
-from ricci.runtime.host import is_capturing
 from ricci.runtime.measuring.peaks import roofline
 from ricci.runtime.measuring.workbench import Workbench
 from ricci.runtime.problem import Problem

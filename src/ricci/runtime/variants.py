@@ -12,6 +12,7 @@ from ricci import forks, targets
 from ricci.compilation.executable import Executable
 from ricci.compilation.pipeline import compile_program
 from ricci.errors import ArgumentError, LimitError, TargetError
+from ricci.host import is_capturing
 from ricci.ir.expr import Expr
 from ricci.ir.interpreter import value_of
 from ricci.ir.ops import MOST_POINTS
@@ -23,7 +24,6 @@ from ricci.runtime.arrays.layouts import HOST, Place
 from ricci.runtime.arrays.libraries import Resident
 from ricci.runtime.calls import Call, announcing, direct_call, entering, interpreted_call, staged_call
 from ricci.runtime.fault_words import FaultWord
-from ricci.runtime.host import is_capturing
 from ricci.runtime.problem import Problem
 from ricci.runtime.signature import Signature, Specializer, example, most_general, signature_over
 from ricci.targets.device import Accelerator, Device, Target

@@ -20,10 +20,10 @@ from ricci.aot.manifest import Manifest, family_of
 from ricci.aot.nesting import flattened, nested
 from ricci.aot.paths import path_from
 from ricci.errors import AllocationError, ArgumentError, ArgumentTypeError, StorageError, TargetError
+from ricci.host import threads_asked_for
 from ricci.ir.dtypes import INT64, TENSOR_TYPES
 from ricci.runtime.arrays.layouts import HOST, Place
 from ricci.runtime.arrays.libraries import NUMPY, is_torch, library_of, like
-from ricci.runtime.host import threads_asked_for
 
 _MOST_PREPARED = 1024
 _packages: "weakref.WeakSet[Package]" = weakref.WeakSet()

@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ricci.errors import ArgumentError, ArgumentTypeError
+from ricci.host import host_threads
 from ricci.ir.dtypes import TENSOR_TYPES, DType
 from ricci.runtime.arrays.layouts import Layout, Place
-from ricci.runtime.host import host_threads
 
 
 def element_type(name: str, spelled: str) -> DType:

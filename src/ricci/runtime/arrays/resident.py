@@ -13,11 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ricci import targets
+from ricci.host import host_threads
 from ricci.ir.dtypes import DType
 from ricci.runtime.arrays.layouts import HOST, Layout, Place
 from ricci.runtime.arrays.libraries import Library, Resident, adopt, element_type, is_torch, library_of
 from ricci.runtime.arrays.spares import spares_of
-from ricci.runtime.host import host_threads
 from ricci.targets.device import Accelerator
 
 

@@ -13,10 +13,10 @@ from ricci import cache
 from ricci.compilation.executable import Provenance
 from ricci.compilation.pipeline import compile_program
 from ricci.errors import AllocationError, LimitError
+from ricci.host import host_threads
 from ricci.ir.dtypes import BFLOAT16, FLOAT8_E4M3, FLOAT16, FLOAT32, INT8, INT32, TFLOAT32, DType
 from ricci.ir.interpreter import Bindings, interpret, value_of
 from ricci.ir.work import work_of
-from ricci.runtime.host import host_threads
 from ricci.runtime.measuring.workbench import Workbench
 from ricci.runtime.problem import Problem
 from ricci.runtime.runner import Sizes, shape_of

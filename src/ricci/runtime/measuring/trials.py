@@ -32,11 +32,16 @@ def build(program: Program, target: Target, plan: Plan) -> Executable:
     return executable
 
 
-def open_bench(target: str, ordinal: int, problem: Problem, threads: int, default: Plan | None) -> float:
-    """The default's results become the expected ones. Returns the seconds that it takes."""
-    device = targets.find_device(target, ordinal)
+def open_bench(
+    name: str, ordinal: int, target: Target, problem: Problem, threads: int, default: Plan | None
+) -> float:
+    """The default's results become the expected ones. Returns the seconds that it takes.
+
+    The target is the caller's, which may be planned for other threads than a new process has.
+    """
+    device = targets.find_device(name, ordinal)
     _State.bench = bench = Workbench(device, problem, threads).__enter__()
-    _State.loaded = {0: bench.load(compile_program(problem.program, device.target, default))}
+    _State.loaded = {0: bench.load(compile_program(problem.program, target, default))}
     bench.expect(_State.loaded[0])
     bench.agrees(_State.loaded[0])  # compiles the comparison while the first candidates are being built
     return sum(bench.seconds(_State.loaded[0], budget=0))

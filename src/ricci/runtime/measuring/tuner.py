@@ -19,14 +19,13 @@ from typing import Any
 from ricci.compilation.executable import Executable
 from ricci.compilation.pipeline import Plan, schedules_of
 from ricci.errors import Error, TargetError, first_line
+from ricci.host import cores, host_threads
 from ricci.runtime import offers
-from ricci.runtime.host import host_threads
 from ricci.runtime.measuring import trials
 from ricci.runtime.measuring.progress import progress
 from ricci.runtime.measuring.rivalry import Rivalry
 from ricci.runtime.problem import Problem
 from ricci.schedules.schedule import Parameters, Schedule
-from ricci.targets.cpu.machine import cores
 from ricci.targets.device import Device
 from ricci.tuning import records, store
 from ricci.tuning.search import Search
@@ -116,7 +115,7 @@ class _Tuner:
         schedules = schedules_of(problem.program, self.target)
         self.searches = [Search(s, filter(None, [records.recorded(s, self.target)])) for s in schedules]
         self.default: Plan = tuple(search.default for search in self.searches)
-        self.opening = name, ordinal, problem, host_threads(), self.default
+        self.opening = name, ordinal, self.target, problem, host_threads(), self.default
         self.race_seconds = 0.1 if device.flush_bytes else 0.5  # a GPU's times vary far less
         self.timer, self.compilers = Worker(), [Worker() for _ in range(min(cores(), _MOST_COMPILERS))]
         self.idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()

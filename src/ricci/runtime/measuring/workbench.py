@@ -12,11 +12,11 @@ import numpy as np
 
 from ricci.compilation.executable import Executable
 from ricci.compilation.pipeline import compile_program
+from ricci.host import host_threads
 from ricci.ir.dtypes import SIGNED, DType
 from ricci.ir.interpreter import value_of
 from ricci.ir.tensor import BOUNDARY, Tensor
 from ricci.runtime.arrays.layouts import Layout, Memory
-from ricci.runtime.host import host_threads
 from ricci.runtime.measuring import generation
 from ricci.runtime.problem import Problem
 from ricci.runtime.runner import Bound, Span, shape_of

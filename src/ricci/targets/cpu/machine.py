@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import os
 import platform
 import re
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 from ricci.errors import ArgumentError
+from ricci.host import cores, planned_cores
 from ricci.schedules.capabilities import Capabilities
 
 
@@ -58,10 +58,6 @@ def architecture_named(name: str | None) -> Architecture:
     return ARCHITECTURES[name] if name else supported()[-1]
 
 
-def cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
 def model() -> str:
     return f"{_processor()}, {cores()} cores"
 
@@ -88,4 +84,6 @@ def _cache_bytes(index: int, otherwise: int) -> int:
 
 def capabilities(architecture: Architecture) -> Capabilities:
     l1, l2 = _cache_bytes(0, 32 << 10), _cache_bytes(2, 512 << 10)
-    return Capabilities(cores(), architecture.registers, architecture.vector_bytes, l1_bytes=l1, l2_bytes=l2)
+    return Capabilities(
+        planned_cores(), architecture.registers, architecture.vector_bytes, l1_bytes=l1, l2_bytes=l2
+    )

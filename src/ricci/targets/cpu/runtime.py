@@ -12,6 +12,7 @@ import numpy as np
 
 from ricci import forks
 from ricci.errors import TargetError
+from ricci.host import cores
 from ricci.ir.kernel import CACHE_LINE
 from ricci.native import load_library
 from ricci.targets.cpu import chains, machine
@@ -65,9 +66,7 @@ class CpuDevice(Device):
     @property
     def description(self) -> str:
         compiler = find_compiler()
-        threads = (
-            f"{machine.cores()} cores" if compiler.has_openmp else "one thread (the compiler has no OpenMP)"
-        )
+        threads = f"{cores()} cores" if compiler.has_openmp else "one thread (the compiler has no OpenMP)"
         return f"{threads}, {compiler.command[0]}"
 
     def _load(self, entry: Entry) -> Any:
