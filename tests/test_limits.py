@@ -37,6 +37,19 @@ def test_a_program(text, message):
         ricci.op(text(), X)
 
 
+@pytest.mark.parametrize(
+    "last, inputs, message",
+    [
+        ("y[N] = x[N]" + " + 1" * 151, X, "nests more than 150"),
+        ("y[N] = x[" + "0, " * 24 + "N]", X, "rank is 25, above the limit of 24"),
+        ("y[N] = x[N]", [f"x=float32[{2**40 + 1}]"], r"2\*\*40"),
+    ],
+)
+def test_a_refusal_does_not_wait_for_the_statements_before(last, inputs, message):
+    with pytest.raises(LimitError, match=message):
+        ricci.op("t[N] = x[N] +;" + last, inputs)
+
+
 @pytest.mark.parametrize("extent", ["S - S // 7", "max(S - 1, 0)"])
 def test_a_chain_of_extents(extent):
     def chain(length):

@@ -13,9 +13,9 @@ from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import Prim
 from ricci.ir.prover import of_sizes
 from ricci.ir.tensor import ENDLESS, Tensor
-from ricci.notation.declarations import HIGHEST_RANK, LARGEST_SIZE
+from ricci.notation.declarations import LARGEST_SIZE
 from ricci.notation.expressions import Translator
-from ricci.notation.syntax import Assignment, in_text_order, is_axis_name, name_of, subscripts
+from ricci.notation.syntax import HIGHEST_RANK, Assignment, in_text_order, is_axis_name, name_of, subscripts
 
 if TYPE_CHECKING:
     from ricci.notation.script import Script

@@ -42,10 +42,10 @@ class Script:
     ) -> None:
         self.tf32 = tf32
         self.quiet_division = quiet_division  # in Antares' programs, `/` between integers is no slip
-        self.source: Source
-        self.source, self.statements = syntax.parse(text)
         self.constants = dict(constants)
         self.declared = parse_declarations(inputs or (), constants)
+        self.source: Source
+        self.source, self.statements = syntax.parse(text)
         self.all_declared = inputs is not None
         dimensions = [d for declared in self.declared.values() for d in declared.shape or () if d.name]
         self.carried_sizes = {d.name for d in dimensions}

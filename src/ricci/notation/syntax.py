@@ -16,6 +16,7 @@ MOST_CHARACTERS = 1_000_000
 MOST_STATEMENTS = 10_000
 LONGEST_STATEMENT = 20_000  # characters, without comments and white space
 DEEPEST_NESTING = 150
+HIGHEST_RANK = 24
 
 REDUCTIONS = {
     **{"+=": "sum", "*=": "product", ">=": "max", "<=": "min", "&=": "all", "|=": "any"},
@@ -30,6 +31,7 @@ _EXTENT = re.compile(rf"\s*({_NAME})\s+in\b(?:\s*({_NAME})\s*:)?")
 _CLAUSE = r"\bwhere\b(?! *[(\[.])|\bscan\b(?=\s+(?!(?:if|else|where|in|scan)\b)[A-Za-z])"
 _RESERVED = ("if", "else", "and", "or", "not", "in", "True", "False")
 _KEYWORDS = set(keyword.kwlist).difference(_RESERVED)
+_NESTING = re.compile(r"[-+*/%&|^~<>.(\[]|\b(?:if|not)\b")  # each may add a level or two
 _CLOSERS = {"(": ")", "[": "]"}
 
 
@@ -97,7 +99,10 @@ def parse(text: str) -> tuple[Source, list[Assignment]]:
     # An editor shows each of these as the end of a line, so a comment must not run on past it.
     source = Source(re.sub(r"\r\n?|[\x85\u2028\u2029]", "\n", text.removeprefix("\ufeff")))
     parser = _Parser(source)
-    statements = [parser.statement(span) for span in parser.statement_spans()]
+    spans = parser.statement_spans()
+    # A long program takes seconds to parse, for which a refusal should not wait.
+    early = {span: parser.statement(span) for span in spans if parser.may_pass_a_limit(span)}
+    statements = [early.get(span) or parser.statement(span) for span in spans]
     if not statements:
         raise source.error(Span(0, 0), "the program is empty", "Write a statement such as `y[N] = x[N] + 1`.")
     return source, statements
@@ -171,6 +176,11 @@ class _Parser:
                 cure = "Split it into several statements."
                 raise self.source.error(self._trimmed(span), problem, cure, LimitError)
         return spans
+
+    def may_pass_a_limit(self, span: Span) -> bool:
+        """On nesting or on rank."""
+        code = self.code[span.start : span.stop]
+        return code.count(",") >= HIGHEST_RANK or len(_NESTING.findall(code)) > DEEPEST_NESTING // 2
 
     def _trimmed(self, span: Span) -> Span:
         part = self.code[span.start : span.stop]
@@ -274,6 +284,10 @@ class _Parser:
             node.col_offset, node.end_col_offset = at
             if isinstance(node, ast.Name):
                 node.id = self.source.quote(at)
+            elif isinstance(node, ast.Subscript) and (rank := len(subscripts(node))) > HIGHEST_RANK:
+                raise self.source.error(
+                    at, f"the rank is {rank}, above the limit of {HIGHEST_RANK}", kind=LimitError
+                )
             elif isinstance(node, ast.Call) and self.code[at.stop - 1] == "]":
                 empty = ast.copy_location(ast.Tuple([]), node)
                 node = ast.copy_location(ast.Subscript(node.func, empty), node)
