@@ -108,7 +108,7 @@ class VectorContraction(Schedule[PackingParameters]):
         block = k_blocks * (multiplying + packed * depth * (0.3 if parameters.prefetch else 0.33))
         blocks = ceil_ratio(n_blocks, along_n) if form.right_folds else 1
         waves = ceil_ratio(tasks, device.cores)
-        merging = waves * height * width * parameters.shares + 3 * WAKING_CYCLES
+        merging = 2 * waves * height * width + 3 * WAKING_CYCLES  # the cores share that too
         return (
             waves * blocks * block
             + WAKING_CYCLES * (tasks > 1)

@@ -60,12 +60,10 @@ class VectorRows(Schedule[VectorParameters]):
         tile = self._tile(along, lanes)
         steps = {axis: tile.get(axis, 1) * (lanes if axis is along else 1) for axis in nest.rows}
         tasks = prod(ceil_ratio(length(axis), step) for axis, step in steps.items())
-        shares = 1
-        if nest.folds and tasks < self.device.cores:
-            shares = max(
-                1,
-                min(self.device.cores, length(*nest.axes) // (2 * TASK_POINTS), length(*nest.columns) // 256),
-            )
+        shares, cores = 1, self.device.cores
+        leaves_cores_idle = tasks < max(cores, 0.75 * ceil_ratio(tasks, cores) * cores)
+        if nest.folds and leaves_cores_idle:
+            shares = max(1, min(cores, length(*nest.axes) // (2 * TASK_POINTS), length(*nest.columns) // 256))
         ahead = 8 if along in nest.rows and not rows.is_window(nest) else int(rows.sweeps(nest) > 1)
         sizes = tuple(tile.get(axis, 1) for axis in nest.axes)
         return VectorParameters(shares, nest.axes.index(along), sizes, TASK_POINTS, ahead)
