@@ -142,3 +142,12 @@ def test_a_long_chain_of_quotients(dtype, is_unsigned, compiled_target):
     np.testing.assert_array_equal(
         ricci.op(";".join(links), target=compiled_target)(x), expected.astype(dtype)
     )
+
+
+def test_a_chain_of_quotients_through_a_recurrence(compiled_target):
+    x = np.random.default_rng(0).integers(0, 2**20, (50, 32), np.int32)
+    expected = x.copy()
+    for t in range(1, 32):
+        expected[:, t] += (expected[:, t - 1] & 65535) * 9 // 10
+    text = "y[N, T] = x[N, T] + bitwise_and(y[N, T - 1].outside(0), 65535) * 9 // 10"
+    np.testing.assert_array_equal(ricci.op(text, target=compiled_target)(x), expected)

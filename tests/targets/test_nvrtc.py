@@ -43,3 +43,12 @@ def test_a_long_chain_of_quotients(step: str) -> None:
     source = ricci.op(";".join(links), ["v0=int32[4096]"], target="cuda:sm_90a").source()
     assert "mov_b32" in source
     _assert_compiles(source, "sm_90a")
+
+
+@pytest.mark.parametrize("steps", [16, 1000])
+@pytest.mark.parametrize("earlier", ["bitwise_and(Y, 65535)", "Y.unsigned_cast()"])
+def test_a_chain_of_quotients_through_a_recurrence(earlier: str, steps: int) -> None:
+    earlier = earlier.replace("Y", "y[N, T - 1].outside(x[N, T])")
+    made = ricci.op(f"y[N, T] = {earlier} * 9 // 10", [f"x=int32[4096, {steps}]"], target="cuda:sm_90a")
+    assert "mov_b" in made.source()
+    _assert_compiles(made.source(), "sm_90a")
