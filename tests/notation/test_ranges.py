@@ -9,6 +9,7 @@ import pytest
 
 import ricci
 from ricci.errors import LimitError, NotationError, RangeError
+from tests.support.packages import HERE
 
 
 def subscript(chance: random.Random, depth: int) -> str:
@@ -130,6 +131,44 @@ def test_a_subscript_keeps_64_bits_beside_a_shift_or_int32(index, target):
         f"y[N] = x[({index}) % 1000] where N in 5000", ["x=int32[1000]", "i=int32[1]"], target=target
     )
     np.testing.assert_array_equal(made(x, i), eval(index, {"N": np.arange(5000), "i": i}) % 1000)
+
+
+@pytest.mark.parametrize(
+    "index, dtype",
+    [
+        ("(N * 1000003 + x[N]) * 31", np.int64),
+        ("((N * 1000003).cast(`int32`) + x[N]) * 31", np.int32),
+        ("(N * 1000003).cast(`int32`) * 31 + x[N]", np.int32),
+    ],
+)
+def test_the_type_of_a_subscript_does_not_depend_on_earlier_calls(index, dtype, target):
+    made = ricci.op(f"y[N] = x[({index}) % 100]", target=target)
+    for size in (300, 301, 200, 300, 5000):
+        n = np.arange(size, dtype=dtype)
+        expected = n * 1000003 * 31 + n if index.endswith("x[N]") else (n * 1000003 + n) * 31
+        np.testing.assert_array_equal(made(n.astype(np.int32)), expected % 100)
+
+
+@pytest.mark.parametrize("s", [2**36, -(2**36), 2**63 - 1, -(2**63)])
+@pytest.mark.parametrize("quotient", ["s >> 30 >> 30 >> 4", "s // 4294967296 // 4294967297"])
+def test_quotients_whose_divisors_together_pass_int64(quotient, s, target):
+    made = ricci.op(f"y[] = x[({quotient}) + 1]", ["x=int32[4]", "s=int64"], target=target)
+    assert made(np.arange(4, dtype=np.int32), s) == eval(quotient) + 1
+
+
+@pytest.mark.parametrize("index", ["(N * 1103515245 + n) * 1103515245 + 12345", "(N * n + N) * 2654435761"])
+def test_a_package_holds_a_hash_of_variable_sizes(index, tmp_path):
+    made = ricci.op(f"y[N] = x[({index}) % n] where N in n", ["x=int32[n]"])
+    ricci.package(made, tmp_path / "hash.ricci", targets=[HERE])
+    for size in (10, 70_000):
+        expected = eval(index, {"N": np.arange(size), "n": np.full(size, size)}) % size
+        got = ricci.load(tmp_path / "hash.ricci")(np.arange(size, dtype=np.int32))
+        np.testing.assert_array_equal(got, expected)
+
+
+def test_a_subscript_of_sizes_alone_wraps(target):
+    made = ricci.op("y[] = x[n * 2**62 + 1]", ["x=int32[n]"], target=target)
+    assert made(np.arange(4, dtype=np.int32)) == 1
 
 
 @pytest.mark.parametrize("extent", ["n * n * n * n", "n * n * n * n % 7"])

@@ -122,7 +122,7 @@ def floor_divide(a: Expr, b: Expr) -> Expr:
         return whole
     if digits := next(_digits(rest, divisor), None):
         fraction = floor_divide(digits[1], constant(divisor // digits[0]))
-    elif rest.op is Prim.FLOORDIV and rest.args[1].is_const and rest.args[1].attr > 0:
+    elif rest.op is Prim.FLOORDIV and rest.args[1].is_const and 0 < rest.args[1].attr * divisor < 2**63:
         fraction = floor_divide(rest.args[0], constant(rest.args[1].attr * divisor))
     else:
         fraction = node(Prim.FLOORDIV, INDEX, (rest, b))

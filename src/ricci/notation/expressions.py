@@ -10,6 +10,7 @@ from ricci.errors import ArgumentError, DivisionError, LimitError, RangeError
 from ricci.ir import ops
 from ricci.ir.dtypes import BOOL, FLOAT32, FLOAT64, INDEX, INT64, DType
 from ricci.ir.expr import Expr
+from ricci.ir.index import parts
 from ricci.ir.prims import Prim
 from ricci.ir.prover import extreme, of_sizes
 from ricci.ir.tensor import Tensor
@@ -23,6 +24,7 @@ from ricci.notation.syntax import is_axis_name, name_of, subscripts
 from ricci.notation.values import Refusal, Value
 
 _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the digits of an exact bound
+_HASH_FACTOR = 1 << 24  # a formula with such a factor is meant to wrap, and no proof will be missed
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
@@ -88,12 +90,15 @@ class Translator:
             raise self.source.error(node, problem, cure, LimitError)
         if value.is_from_integers and not (self.rounded or self._in_subscript or self.is_on_trial):
             self.rounded = None if is_exact_in_float32(value.expr) else node
-        if not value.is_exact or value.dtype.holds(value.expr.low, value.expr.high):
+        if not value.is_exact:
             return value
         if value.weak:
             return replace(value, expr=self._in_64_bits(node, value.expr))
-        if self._in_subscript:
+        # Whatever its bounds, since they depend on which sizes are variable.
+        if self._in_subscript and _is_arithmetic(node):
             return Value(self._in_64_bits(node, value.expr), INT64)
+        if self._in_subscript and value.dtype is INT64:
+            return replace(value, expr=self._in_64_bits(node, value.expr))
         return value.cast(value.dtype)
 
     def _in_64_bits(self, node: ast.expr, exact: Expr) -> Expr:
@@ -102,7 +107,10 @@ class Translator:
             return exact
         # The bounds of variable sizes are too loose to tell by, so the call decides.
         fits = (extreme(exact, True) <= ops.MOST_POINTS) & (extreme(exact, False) >= -ops.MOST_POINTS)
-        is_open = fits is not ops.FALSE and any(symbol.op is Prim.SIZE for symbol in exact.free)
+        is_hash = max(map(abs, parts(exact)[0].values()), default=0) >= _HASH_FACTOR
+        is_open = (
+            not is_hash and fits is not ops.FALSE and any(symbol.op is Prim.SIZE for symbol in exact.free)
+        )
         if not is_open and not (self._in_extent and of_sizes(exact)):
             return ops.cast(ops.cast(exact, INT64), INDEX)
         problem = f"at these sizes, `{self.source.quote(node)}` may pass the limit of 2**62"
@@ -299,7 +307,7 @@ class Translator:
 
     def _function(self, name: str, args: Sequence[ast.expr]) -> Value:
         if name == "const" and len(args) in (1, 2):
-            return self.value(args[0]).cast(self._dtype(args[1])) if args[1:] else self.value(args[0])
+            return self._cast(self.value(args[0]), self._dtype(args[1])) if args[1:] else self.value(args[0])
         if name not in FUNCTIONS:
             cure = f"A tensor takes square brackets. The functions are {' '.join(FUNCTIONS)}."
             raise Refusal(f"`{name}` is not a function", nearest(name, FUNCTIONS, cure))
@@ -341,13 +349,14 @@ class Translator:
             case "call", _, [name, *others]:
                 return self._function(self._word(name), [subject, *(e for o in others for e in _listed(o))])
             case (("cast" | "to"), _, [dtype]):
-                before, value = self.rounded, self.value(subject).cast(self._dtype(dtype))
+                before, value = self.rounded, self._cast(self.value(subject), self._dtype(dtype))
                 self.rounded = self.rounded if value.dtype is FLOAT64 else before  # else it was asked for
                 return value
             case "unsigned_cast", _, []:
-                return functions.unsigned(self.value(subject))
+                value = self.value(subject)
+                return self._cast(value, functions.unsigned(value).dtype)
             case "like", _, [number]:
-                return self.value(number).cast(self._type_of(subject))
+                return self._cast(self.value(number), self._type_of(subject))
             case "val", ast.Name(id=name), [] if is_axis_name(name):
                 return values.exact(ops.extent(self.axes[name])) if name in self.axes else self._name(name)
             case "size", ast.Name(id=name), [dimension]:
@@ -363,6 +372,13 @@ class Translator:
         raise Refusal(
             f"`.{method}` is not a method", f"Write `{method}(a)`." if method in FUNCTIONS else cure
         )
+
+    def _cast(self, value: Value, dtype: DType) -> Value:
+        """In a subscript a stated type holds for what follows, where an exact value would get 64 bits."""
+        cast = value.cast(dtype)
+        if self._in_subscript and cast.is_exact and not (self._in_extent or value.weak or dtype is INT64):
+            return Value(ops.cast(cast.expr, dtype), dtype)
+        return cast
 
     def _word(self, node: ast.expr) -> str:
         match node:
@@ -384,6 +400,11 @@ class Translator:
             return _as_read(self.scope.type_of(node.id))
         with self.ranges.assuming(ops.FALSE):  # nothing is read
             return self.value(node).dtype
+
+
+def _is_arithmetic(node: ast.expr) -> bool:
+    is_function = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
+    return is_function or isinstance(node, ast.BinOp | ast.UnaryOp)
 
 
 def _as_read(dtype: DType) -> DType:
