@@ -149,6 +149,38 @@ def test_the_type_of_a_subscript_does_not_depend_on_earlier_calls(index, dtype, 
         np.testing.assert_array_equal(made(n.astype(np.int32)), expected % 100)
 
 
+def test_nor_does_that_of_a_hash_outside_one(target):
+    made = ricci.op("y[N] = (N * 1000003 >> 1) + 2654435761 + x[N]", target=target)
+    for size in (300, 301, 5000):
+        n = np.arange(size, dtype=np.int32)
+        np.testing.assert_array_equal(
+            made(n), (n * 1000003 >> 1).astype(np.int64) + 2654435761 + n, strict=True
+        )
+
+
+@pytest.mark.parametrize(
+    "index, expected",
+    [
+        ("(i[N] * const(31, i.dtype())) % 1000", lambda n, i: i * 31 % 1000),
+        ("N.call(`pow`, [3]) % 1000", lambda n, i: n**3 % 1000),
+        ("((N + 1) * i[N]).unsigned_cast() >> 22", lambda n, i: ((n + 1) * i).astype(np.uint32) >> 22),
+    ],
+)
+def test_types_in_a_subscript(index, expected, target):
+    n, i = np.arange(2000), np.random.default_rng(0).integers(0, 2**30, 2000, np.int32)
+    made = ricci.op(f"y[N] = x[{index}] where N in 2000", ["x=int64[2000]", "i=int32[2000]"], target=target)
+    np.testing.assert_array_equal(made(n, i), expected(n, i))
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    ["h[T - 1 - d[T]].when([T - 1 - d[T] < T, T - 1 - d[T] >= 0], 0)", "h[T.cast(`int32`) - 1].outside(0)"],
+)
+def test_types_in_a_subscript_cost_no_proof(earlier):
+    d = np.zeros(50, np.int32)
+    np.testing.assert_array_equal(ricci.op(f"h[T] = d[T] + 1 + {earlier}")(d), np.arange(50) + 1)
+
+
 @pytest.mark.parametrize("s", [2**36, -(2**36), 2**63 - 1, -(2**63)])
 @pytest.mark.parametrize("quotient", ["s >> 30 >> 30 >> 4", "s // 4294967296 // 4294967297"])
 def test_quotients_whose_divisors_together_pass_int64(quotient, s, target):

@@ -24,7 +24,7 @@ from ricci.notation.syntax import is_axis_name, name_of, subscripts
 from ricci.notation.values import Refusal, Value
 
 _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the digits of an exact bound
-_HASH_FACTOR = 1 << 24  # a formula with such a factor is meant to wrap, and no proof will be missed
+_HASH_FACTOR = 1 << 24  # a formula with such a factor is likelier meant to wrap than to need a proof
 _ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
@@ -66,6 +66,7 @@ class Translator:
         self.scope, self.source, self.ranges = scope, scope.source, ranges
         self.axes: dict[str, Expr] = {}
         self._in_subscript = False  # where integers have 64 bits, and `/` between them is no surprise
+        self._casts = 0  # so far; in a subscript, what follows a cast wraps in its type
         self._in_extent = False  # where a name is a size, even if it is an axis too
         # In a recurrence: gives the value of a read of the statement's own result, at these indices.
         self.own: Mapping[ast.expr, Callable[[Sequence[Expr]], Value]] = {}
@@ -80,6 +81,7 @@ class Translator:
             raise self.source.error(node, refusal.problem, refusal.cure) from None
 
     def value(self, node: ast.expr) -> Value:
+        casts = self._casts
         with self.at(node):
             value = self._translate(node)
         if (
@@ -92,14 +94,12 @@ class Translator:
             self.rounded = None if is_exact_in_float32(value.expr) else node
         if not value.is_exact:
             return value
-        if value.weak:
-            return replace(value, expr=self._in_64_bits(node, value.expr))
-        # Whatever its bounds, since they depend on which sizes are variable.
-        if self._in_subscript and _is_arithmetic(node):
-            return Value(self._in_64_bits(node, value.expr), INT64)
-        if self._in_subscript and value.dtype is INT64:
-            return replace(value, expr=self._in_64_bits(node, value.expr))
-        return value.cast(value.dtype)
+        is_stated = self._casts > casts and value.dtype is not INT64
+        if not (value.weak or (self._in_subscript and not is_stated) or self._in_extent):
+            return value.cast(value.dtype)
+        # Its bounds must not choose the type, since they depend on which sizes are variable.
+        dtype = INT64 if _multiplies(node) and not value.weak else value.dtype
+        return replace(value, expr=self._in_64_bits(node, value.expr), dtype=dtype)
 
     def _in_64_bits(self, node: ast.expr, exact: Expr) -> Expr:
         """A kernel has no more, so no proof may rest on a value beyond them. Only an extent never wraps."""
@@ -108,9 +108,8 @@ class Translator:
         # The bounds of variable sizes are too loose to tell by, so the call decides.
         fits = (extreme(exact, True) <= ops.MOST_POINTS) & (extreme(exact, False) >= -ops.MOST_POINTS)
         is_hash = max(map(abs, parts(exact)[0].values()), default=0) >= _HASH_FACTOR
-        is_open = (
-            not is_hash and fits is not ops.FALSE and any(symbol.op is Prim.SIZE for symbol in exact.free)
-        )
+        is_variable = any(symbol.op is Prim.SIZE for symbol in exact.free)
+        is_open = is_variable and not is_hash and fits is not ops.FALSE
         if not is_open and not (self._in_extent and of_sizes(exact)):
             return ops.cast(ops.cast(exact, INT64), INDEX)
         problem = f"at these sizes, `{self.source.quote(node)}` may pass the limit of 2**62"
@@ -307,7 +306,7 @@ class Translator:
 
     def _function(self, name: str, args: Sequence[ast.expr]) -> Value:
         if name == "const" and len(args) in (1, 2):
-            return self._cast(self.value(args[0]), self._dtype(args[1])) if args[1:] else self.value(args[0])
+            return self._cast(args[0], self._dtype(args[1])) if args[1:] else self.value(args[0])
         if name not in FUNCTIONS:
             cure = f"A tensor takes square brackets. The functions are {' '.join(FUNCTIONS)}."
             raise Refusal(f"`{name}` is not a function", nearest(name, FUNCTIONS, cure))
@@ -349,14 +348,14 @@ class Translator:
             case "call", _, [name, *others]:
                 return self._function(self._word(name), [subject, *(e for o in others for e in _listed(o))])
             case (("cast" | "to"), _, [dtype]):
-                before, value = self.rounded, self._cast(self.value(subject), self._dtype(dtype))
+                before, value = self.rounded, self._cast(subject, self._dtype(dtype))
                 self.rounded = self.rounded if value.dtype is FLOAT64 else before  # else it was asked for
                 return value
             case "unsigned_cast", _, []:
-                value = self.value(subject)
-                return self._cast(value, functions.unsigned(value).dtype)
+                self._casts += 1
+                return functions.unsigned(self.value(subject))
             case "like", _, [number]:
-                return self._cast(self.value(number), self._type_of(subject))
+                return self._cast(number, self._type_of(subject))
             case "val", ast.Name(id=name), [] if is_axis_name(name):
                 return values.exact(ops.extent(self.axes[name])) if name in self.axes else self._name(name)
             case "size", ast.Name(id=name), [dimension]:
@@ -373,12 +372,9 @@ class Translator:
             f"`.{method}` is not a method", f"Write `{method}(a)`." if method in FUNCTIONS else cure
         )
 
-    def _cast(self, value: Value, dtype: DType) -> Value:
-        """In a subscript a stated type holds for what follows, where an exact value would get 64 bits."""
-        cast = value.cast(dtype)
-        if self._in_subscript and cast.is_exact and not (self._in_extent or value.weak or dtype is INT64):
-            return Value(ops.cast(cast.expr, dtype), dtype)
-        return cast
+    def _cast(self, node: ast.expr, dtype: DType) -> Value:
+        self._casts += 1
+        return self.value(node).cast(dtype)
 
     def _word(self, node: ast.expr) -> str:
         match node:
@@ -402,9 +398,15 @@ class Translator:
             return self.value(node).dtype
 
 
-def _is_arithmetic(node: ast.expr) -> bool:
-    is_function = isinstance(node, ast.Call) and isinstance(node.func, ast.Name)
-    return is_function or isinstance(node, ast.BinOp | ast.UnaryOp)
+def _multiplies(node: ast.expr) -> bool:
+    match node:
+        case ast.BinOp(op=ast.Mult() | ast.Pow() | ast.LShift()) | ast.Call(func=ast.Name(id="pow")):
+            return True
+        case ast.Call(
+            func=ast.Attribute(attr="call"), args=[ast.Constant("pow") | ast.Attribute(attr="pow"), *_]
+        ):
+            return True
+    return False
 
 
 def _as_read(dtype: DType) -> DType:

@@ -1,6 +1,7 @@
 """What each operator and function means, in terms of the IR's primitives."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -43,7 +44,7 @@ def choose(condition: Expr, chosen: Value, other: Value) -> Value:
     operands = meet([chosen, other], bools=True)
     sides = [ops.cast(e, operands.dtype.computed) if e.dtype.is_float else e for e in operands.exprs]
     is_open = operands.weak and any(UNTYPED in side.free for side in sides)
-    return Value(ops.where(condition, *sides), operands.dtype, is_open)
+    return Value(ops.where(condition, *sides), operands.dtype, is_open, may_wrap=operands.may_wrap)
 
 
 def _are_counting_literals(value: Value, count: Value) -> bool:
@@ -56,11 +57,12 @@ def shift(op: Prim, value: Value, amount: Value) -> Value:
         return literal(value.expr.attr << min(amount.expr.attr, 64))
     if value.dtype.kind == "uint" and value.dtype.bits > 8 and amount.dtype.is_integer:
         amount = amount.cast(value.dtype)  # so that the shift stays unsigned, as `unsigned_cast` asked
-    if value.is_exact and amount.is_exact and amount.expr.is_const and 0 <= amount.expr.attr < 31:
+    is_scaling = amount.is_exact and amount.expr.is_const and 0 <= amount.expr.attr < 31
+    if value.is_exact and is_scaling:
         return arithmetic(
             Prim.MUL if op is Prim.SHL else Prim.FLOORDIV, value, literal(1 << amount.expr.attr)
         )
-    return _bitwise(op, None, value, amount)
+    return replace(_bitwise(op, None, value, amount), may_wrap=value.may_wrap and is_scaling)
 
 
 def _bitwise(op: Prim, on_bools: Callable[..., Expr] | None, *values: Value) -> Value:

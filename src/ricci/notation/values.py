@@ -32,10 +32,16 @@ class Value:
     dtype: DType
     weak: bool = False
     is_from_integers: bool = False  # whether it is float32 only since integers had no float to follow
+    may_wrap: bool = False  # whether it would be exact, but for its bounds
 
     @property
     def is_exact(self) -> bool:
         return self.expr.dtype is INDEX
+
+    @property
+    def is_formula(self) -> bool:
+        """Types go by this and not by exactness, which depends on which sizes are variable."""
+        return self.is_exact or self.may_wrap
 
     def as_type(self, dtype: DType) -> Expr:
         """Converted for computing in `dtype`, which rounds nothing to a narrow float."""
@@ -44,7 +50,8 @@ class Value:
     def cast(self, dtype: DType) -> "Value":
         if self.is_exact and dtype.is_integer and dtype.holds(self.expr.low, self.expr.high):
             return Value(self.expr, dtype)
-        return Value(ops.cast(ops.cast(self.expr, dtype), dtype.computed), dtype)
+        expr = ops.cast(ops.cast(self.expr, dtype), dtype.computed)
+        return Value(expr, dtype, may_wrap=self.is_formula and dtype.is_integer)
 
     def condition(self) -> Expr:
         if self.dtype.is_float:
@@ -81,7 +88,7 @@ def common_type(values: Sequence[Value]) -> DType:
             dtype = FLOAT32
         elif value.weak and dtype is BOOL:
             dtype = INT8 if INT8.holds(value.expr.low, value.expr.high) else value.dtype
-        elif value.weak and all(other.is_exact for other in values) and dtype is dtypes.INT32:
+        elif value.weak and all(other.is_formula for other in values) and dtype is dtypes.INT32:
             dtype = value.dtype  # an axis beside a literal that needs int64
     return dtype
 
@@ -94,11 +101,12 @@ class Operands:
     dtype: DType
     weak: bool
     is_from_integers: bool = False
+    may_wrap: bool = False
 
     def result(self, expr: Expr) -> Value:
         if self.weak and expr.is_const:
             return literal(expr.attr)
-        return Value(expr, self.dtype, self.weak, self.is_from_integers)
+        return Value(expr, self.dtype, self.weak, self.is_from_integers, self.may_wrap)
 
 
 def meet(
@@ -110,10 +118,13 @@ def meet(
         dtype = FLOAT32
     elif dtype is BOOL and not bools:
         dtype = INT8
-    if dtype.is_integer and exactly and all(value.is_exact for value in values):
+    is_formula = dtype.is_integer and exactly and all(value.is_formula for value in values)
+    if is_formula and all(value.is_exact for value in values):
         return Operands(tuple(value.expr for value in values), dtype, weak)
     working = dtype if not weak else FLOAT64 if dtype.is_float else dtypes.INT64
     is_from_integers = working is FLOAT32 and all(
         v.weak or v.is_from_integers or not v.dtype.is_float for v in values
     )
-    return Operands(tuple(value.as_type(working) for value in values), dtype, weak, is_from_integers)
+    return Operands(
+        tuple(value.as_type(working) for value in values), dtype, weak, is_from_integers, is_formula
+    )
