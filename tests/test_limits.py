@@ -12,7 +12,7 @@ from ricci.aot import archive
 from ricci.cli import program_file
 from ricci.cli.buffer_table import BufferTable
 from ricci.cutlass import config
-from ricci.errors import LimitError, PackageError
+from ricci.errors import LimitError, NotationError, PackageError
 from ricci.ir import prover
 
 X = ["x=float32[n]"]
@@ -43,11 +43,35 @@ def test_a_program(text, message):
         ("y[N] = x[N]" + " + 1" * 151, X, "nests more than 150"),
         ("y[N] = x[" + "0, " * 24 + "N]", X, "rank is 25, above the limit of 24"),
         ("y[N] = x[N]", [f"x=float32[{2**40 + 1}]"], r"2\*\*40"),
+        ("y[N] = 1 where N in 2**41", X, r"extent of `N` is above the limit of 2\*\*40"),
+        ("y[N] = 1 where N in 3_000_000 * 1_000_000", X, r"2\*\*40"),
+        ("y[N] = 1 where N in m:2000000000000", X, r"2\*\*40"),
     ],
 )
 def test_a_refusal_does_not_wait_for_the_statements_before(last, inputs, message):
     with pytest.raises(LimitError, match=message):
         ricci.op("t[N] = x[N] +;" + last, inputs)
+
+
+@pytest.mark.parametrize("term", ["x[N]", "x[N] * -x[N]", "1e-5 * x[N]", "max(x[N], 1, 2) ** 2"])
+def test_the_deepest_statement_is_parsed_first(term):
+    def statement(name, terms):
+        return f"{name}[N] = " + " + ".join([term] * terms) + "\n"
+
+    text = statement("a", 140) + statement("b", 155) + statement("c", 160)
+    with pytest.raises(LimitError, match="deep\n  line 3"):
+        ricci.op(text, X)
+
+
+def test_other_faults_come_in_the_order_of_the_text():
+    with pytest.raises(NotationError, match="line 1"):
+        ricci.op("a[N] = x[N] +\nb[N] = x[N]" + " + 1" * 100 + " +", X)
+
+
+def test_extents_at_the_limit_are_not_refused():
+    made = ricci.op("y[] +=! x[N] where N in 2**41 - 2**41 + 3, M in 1 << 1", X, target="reference")
+    assert made(np.arange(5, dtype=np.float32)) == 6
+    assert ricci.op("y[N] = x[0] where N in 2**40", X).source()
 
 
 @pytest.mark.parametrize("extent", ["S - S // 7", "max(S - 1, 0)"])

@@ -8,7 +8,7 @@ from ricci.ir import index, ops
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Fault, Requirement
-from ricci.notation.declarations import LARGEST_SIZE
+from ricci.notation.limits import LARGEST_SIZE
 
 
 class _Given(NamedTuple):

@@ -11,7 +11,7 @@ from ricci.ir import ops
 from ricci.ir.dtypes import INT64
 from ricci.ir.prims import Prim
 from ricci.ir.tensor import Program
-from ricci.notation.declarations import LARGEST_SIZE
+from ricci.notation.limits import LARGEST_SIZE
 from ricci.notation.script import Script
 from ricci.runtime.arguments import Arguments, in_order, missing
 from ricci.runtime.arrays.layouts import Layout

@@ -13,9 +13,11 @@ from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import Prim
 from ricci.ir.prover import of_sizes
 from ricci.ir.tensor import ENDLESS, Tensor
-from ricci.notation.declarations import LARGEST_SIZE
-from ricci.notation.expressions import Translator
-from ricci.notation.syntax import HIGHEST_RANK, Assignment, in_text_order, is_axis_name, name_of, subscripts
+from ricci.notation.expressions import Scope, Translator
+from ricci.notation.limits import HIGHEST_RANK, LARGEST_SIZE
+from ricci.notation.ranges import Ranges
+from ricci.notation.source import Source
+from ricci.notation.syntax import Assignment, in_text_order, is_axis_name, name_of, subscripts
 
 if TYPE_CHECKING:
     from ricci.notation.script import Script
@@ -54,8 +56,7 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
         cure = "An extent is at least 0: pass larger tensors, or bound it with `max(..., 0)`."
         fault = source.fault(ArgumentError, node, f"the extent of `{name}` would be ", extent, cure=cure)
         translator.ranges.require(extent >= 0, fault)
-        if extent.low > LARGEST_SIZE:
-            raise source.error(node, f"the extent of `{name}` is above the limit of 2**40", kind=LimitError)
+        _refuse_if_large(source, name, node, extent)
         translator.axes[name] = ops.axis(name, extent)
     if own:  # until its type is known, the result is only a shape
         left = [translator.index(node) for node in subscripts(statement.left)]
@@ -76,6 +77,19 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
     ordered = sorted(first.values(), key=lambda use: use.col_offset)
     translator.ranges.domain = [translator.axes[use.id] for use in ordered]
     return ordered
+
+
+def check_constant_extents(source: Source, statement: Assignment) -> None:
+    """An extent without names needs no other statement, so it can be refused before they are read."""
+    translator = Translator(Scope(source, {}, {}), Ranges([]))
+    for clause in statement.extents:
+        if not any(isinstance(node, ast.Name) for node in ast.walk(clause.value)):
+            _refuse_if_large(source, clause.axis.id, clause.value, translator.extent(clause.value))
+
+
+def _refuse_if_large(source: Source, axis: str, node: ast.expr, extent: Expr) -> None:
+    if extent.low > LARGEST_SIZE:
+        raise source.error(node, f"the extent of `{axis}` is above the limit of 2**40", kind=LimitError)
 
 
 def _nesting(extent: Expr, known: dict[Expr, int]) -> int:

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from ricci.errors import ArgumentTypeError, LimitError
 from ricci.ir.dtypes import TENSOR_TYPES, DType
 from ricci.notation import characters
+from ricci.notation.limits import HIGHEST_RANK, LARGEST_SIZE
 from ricci.notation.source import Source, Span, nearest
-from ricci.notation.syntax import HIGHEST_RANK, is_axis_name
-
-LARGEST_SIZE = 2**40
+from ricci.notation.syntax import is_axis_name
 
 _DECLARATION = re.compile(r"\s*([A-Za-z_]\w*)\s*=\s*(\w+)\s*(?:\[([^][]*)\]\s*)?", re.ASCII)
 _DIMENSION = re.compile(r"\s*(?:([A-Za-z_]\w*)\s*(?::\s*(\d[\d_]{0,30})\s*)?|(\d[\d_]{0,30})\s*)", re.ASCII)

@@ -11,8 +11,10 @@ from ricci.ir.dtypes import DType
 from ricci.ir.expr import Expr
 from ricci.ir.tensor import Program, Tensor
 from ricci.notation import syntax
+from ricci.notation.axes import check_constant_extents
 from ricci.notation.characters import remark_on
-from ricci.notation.declarations import LARGEST_SIZE, Declaration, parse_declarations
+from ricci.notation.declarations import Declaration, parse_declarations
+from ricci.notation.limits import LARGEST_SIZE
 from ricci.notation.source import Source, nearest
 from ricci.notation.statements import elaborate
 from ricci.notation.syntax import Assignment, is_axis_name
@@ -45,7 +47,7 @@ class Script:
         self.constants = dict(constants)
         self.declared = parse_declarations(inputs or (), constants)
         self.source: Source
-        self.source, self.statements = syntax.parse(text)
+        self.source, self.statements = syntax.parse(text, check_constant_extents)
         self.all_declared = inputs is not None
         dimensions = [d for declared in self.declared.values() for d in declared.shape or () if d.name]
         self.carried_sizes = {d.name for d in dimensions}

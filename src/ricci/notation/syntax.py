@@ -3,20 +3,23 @@
 import ast
 import keyword
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice, pairwise
 
-from ricci.errors import ArgumentTypeError, LimitError
+from ricci.errors import ArgumentTypeError, LimitError, NotationError
 from ricci.notation import characters
+from ricci.notation.limits import (
+    DEEPEST_NESTING,
+    HIGHEST_RANK,
+    LONGEST_STATEMENT,
+    MOST_CHARACTERS,
+    MOST_STATEMENTS,
+    suspicion,
+)
 from ricci.notation.source import Source, Span
-
-MOST_CHARACTERS = 1_000_000
-MOST_STATEMENTS = 10_000
-LONGEST_STATEMENT = 20_000  # characters, without comments and white space
-DEEPEST_NESTING = 150
-HIGHEST_RANK = 24
 
 REDUCTIONS = {
     **{"+=": "sum", "*=": "product", ">=": "max", "<=": "min", "&=": "all", "|=": "any"},
@@ -30,8 +33,7 @@ _ASSIGNMENT = re.compile(rf"\s*(?::\s*({_NAME})\b\s*)?((?:{_NAME}|[-+*/<>&|^%])?
 _EXTENT = re.compile(rf"\s*({_NAME})\s+in\b(?:\s*({_NAME})\s*:)?")
 _CLAUSE = r"\bwhere\b(?! *[(\[.])|\bscan\b(?=\s+(?!(?:if|else|where|in|scan)\b)[A-Za-z])"
 _RESERVED = ("if", "else", "and", "or", "not", "in", "True", "False")
-_KEYWORDS = set(keyword.kwlist).difference(_RESERVED)
-_NESTING = re.compile(r"[-+*/%&|^~<>.(\[]|\b(?:if|not)\b")  # each may add a level or two
+_KEYWORD = re.compile(rf"\b(\d*)({'|'.join(word for word in keyword.kwlist if word not in _RESERVED)})\b")
 _CLOSERS = {"(": ")", "[": "]"}
 
 
@@ -91,7 +93,10 @@ def in_text_order(*roots: ast.expr) -> list[ast.expr]:
     return sorted(nodes, key=lambda node: node.col_offset)
 
 
-def parse(text: str) -> tuple[Source, list[Assignment]]:
+def parse(
+    text: str, check_limits: Callable[[Source, Assignment], None] = lambda *_: None
+) -> tuple[Source, list[Assignment]]:
+    """`check_limits` sees the statements that may pass a limit, before the others are parsed."""
     if not isinstance(text, str):
         raise ArgumentTypeError(f"a program is a string of index notation, not {type(text).__name__}")
     if len(text) > MOST_CHARACTERS:
@@ -100,8 +105,11 @@ def parse(text: str) -> tuple[Source, list[Assignment]]:
     source = Source(re.sub(r"\r\n?|[\x85\u2028\u2029]", "\n", text.removeprefix("\ufeff")))
     parser = _Parser(source)
     spans = parser.statement_spans()
-    # A long program takes seconds to parse, for which a refusal should not wait.
-    early = {span: parser.statement(span) for span in spans if parser.may_pass_a_limit(span)}
+    early: dict[Span, Assignment] = {}
+    for span in parser.suspects(spans):
+        with suppress(NotationError):  # other faults are reported in the order of the text
+            early[span] = parser.statement(span)
+            check_limits(source, early[span])
     statements = [early.get(span) or parser.statement(span) for span in spans]
     if not statements:
         raise source.error(Span(0, 0), "the program is empty", "Write a statement such as `y[N] = x[N] + 1`.")
@@ -113,11 +121,11 @@ class _Parser:
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        code = re.sub(r"#.*|\\[ \t]*\n|[^\S\n]", lambda m: " " * len(m[0]), source.text)
+        code = re.sub(r"#.*|\\[ \t]*\n|[^\S\n ]", lambda m: " " * len(m[0]), source.text)
         if stray := re.search(r"[^\n -~]|[\\{}$?@]", code):
             problem = f"{characters.named(stray[0])} is not part of the notation"
             raise source.error(Span(*stray.span()), problem, "Outside comments, use plain ASCII.")
-        code = re.sub(_NAME, lambda m: "_" * len(m[0]) if m[0] in _KEYWORDS else m[0], code)
+        code = _KEYWORD.sub(lambda m: m[1] + "_" * len(m[2]), code)
         self.code = code.replace("`", "'")
         self.partners = self._pair_brackets()
 
@@ -177,10 +185,10 @@ class _Parser:
                 raise self.source.error(self._trimmed(span), problem, cure, LimitError)
         return spans
 
-    def may_pass_a_limit(self, span: Span) -> bool:
-        """On nesting or on rank."""
-        code = self.code[span.start : span.stop]
-        return code.count(",") >= HIGHEST_RANK or len(_NESTING.findall(code)) > DEEPEST_NESTING // 2
+    def suspects(self, spans: list[Span]) -> list[Span]:
+        """The statements that may pass a limit, the likeliest first."""
+        shares = {span: suspicion(self.code[span.start : span.stop]) for span in spans}
+        return sorted((span for span in spans if shares[span] > 0.5), key=lambda span: -shares[span])
 
     def _trimmed(self, span: Span) -> Span:
         part = self.code[span.start : span.stop]

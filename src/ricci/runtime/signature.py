@@ -14,9 +14,9 @@ from ricci.ir.prims import Prim
 from ricci.ir.printer import show_signature
 from ricci.ir.tensor import Tensor
 from ricci.notation import values
-from ricci.notation.declarations import LARGEST_SIZE, Declaration
+from ricci.notation.declarations import Declaration
+from ricci.notation.limits import HIGHEST_RANK, LARGEST_SIZE
 from ricci.notation.script import Parameter, Script
-from ricci.notation.syntax import HIGHEST_RANK
 from ricci.notation.values import Value
 from ricci.runtime.arrays.layouts import Layout
 

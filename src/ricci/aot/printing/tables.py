@@ -17,7 +17,7 @@ from ricci.errors import InternalError, LimitError
 from ricci.ir import ops
 from ricci.ir.kernel import View
 from ricci.ir.tensor import Fault, Requirement
-from ricci.notation.syntax import HIGHEST_RANK
+from ricci.notation.limits import HIGHEST_RANK
 from ricci.targets.cuda import tensor_maps
 from ricci.targets.device import Entry
 

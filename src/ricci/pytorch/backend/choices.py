@@ -8,7 +8,7 @@ import torch
 from torch.fx import Graph, Node
 
 from ricci.ir.dtypes import TENSOR_TYPES, DType
-from ricci.notation.syntax import HIGHEST_RANK
+from ricci.notation.limits import HIGHEST_RANK
 from ricci.pytorch.backend import vendor
 from ricci.pytorch.backend.execution import open_device
 from ricci.pytorch.backend.lowerings import LOWERINGS

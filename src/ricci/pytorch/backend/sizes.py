@@ -12,7 +12,7 @@ from ricci.ir.division import divided
 from ricci.ir.dtypes import INT64
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
-from ricci.notation.declarations import LARGEST_SIZE
+from ricci.notation.limits import LARGEST_SIZE
 from ricci.runtime.signature import EXAMPLE_SIZE
 
 _BY_NAME: dict[str, Callable[[Expr, Expr], Expr]] = {

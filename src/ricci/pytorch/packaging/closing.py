@@ -17,7 +17,7 @@ from ricci.ir import ops
 from ricci.ir.dtypes import INT64
 from ricci.ir.expr import Expr
 from ricci.ir.tensor import Fault, Program, Requirement, Tensor, Write
-from ricci.notation.declarations import LARGEST_SIZE
+from ricci.notation.limits import LARGEST_SIZE
 from ricci.pytorch.backend.arrays import Array
 from ricci.pytorch.backend.choices import DTYPES, objection
 from ricci.pytorch.backend.execution import require

@@ -13,7 +13,7 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from ricci.errors import ArgumentError
-from ricci.notation.declarations import LARGEST_SIZE
+from ricci.notation.limits import LARGEST_SIZE
 from ricci.pytorch.training.inventory import check_plain
 
 _MOST_ONES = 3  # variable sizes that may be 1; each doubles the cases
