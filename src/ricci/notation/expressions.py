@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from ricci.errors import ArgumentError, DivisionError, LimitError, RangeError
 from ricci.ir import ops
@@ -25,7 +26,6 @@ from ricci.notation.values import Refusal, Value
 
 _MOST_BOUND_BITS = 4096  # about 100 variable sizes; each squaring doubles the digits of an exact bound
 _HASH_FACTOR = 1 << 24  # a formula with such a factor is likelier meant to wrap than to need a proof
-_ARITHMETIC = {ast.Add: Prim.ADD, ast.Sub: Prim.SUB, ast.Mult: Prim.MUL}
 _COMPARISONS = {ast.Lt: Prim.LT, ast.LtE: Prim.LE, ast.Eq: Prim.EQ, ast.NotEq: Prim.NE}
 _MIRRORED = {ast.Gt: Prim.LT, ast.GtE: Prim.LE}
 _ORDERING = ("max", "min", "clamp")
@@ -66,7 +66,6 @@ class Translator:
         self.scope, self.source, self.ranges = scope, scope.source, ranges
         self.axes: dict[str, Expr] = {}
         self._in_subscript = False  # where integers have 64 bits, and `/` between them is no surprise
-        self._casts = 0  # so far; in a subscript, what follows a cast wraps in its type
         self._in_extent = False  # where a name is a size, even if it is an axis too
         # In a recurrence: gives the value of a read of the statement's own result, at these indices.
         self.own: Mapping[ast.expr, Callable[[Sequence[Expr]], Value]] = {}
@@ -81,7 +80,6 @@ class Translator:
             raise self.source.error(node, refusal.problem, refusal.cure) from None
 
     def value(self, node: ast.expr) -> Value:
-        casts = self._casts
         with self.at(node):
             value = self._translate(node)
         if (
@@ -92,14 +90,26 @@ class Translator:
             raise self.source.error(node, problem, cure, LimitError)
         if value.is_from_integers and not (self.rounded or self._in_subscript or self.is_on_trial):
             self.rounded = None if is_exact_in_float32(value.expr) else node
+        return self._wrapped(node, value)
+
+    def _wrapped(self, node: ast.expr, value: Value) -> Value:
+        """An integer wraps in its type, but a formula has 64 bits if it is weak or in a subscript."""
+        if value.is_formula and (self._in_subscript or value.expr.dtype is not value.dtype):
+            value = replace(value, expr=ops.cast(value.expr, INDEX))
         if not value.is_exact:
             return value
-        is_stated = self._casts > casts and value.dtype is not INT64
-        if not (value.weak or (self._in_subscript and not is_stated) or self._in_extent):
-            return value.cast(value.dtype)
-        # Its bounds must not choose the type, since they depend on which sizes are variable.
-        dtype = INT64 if _multiplies(node) and not value.weak else value.dtype
-        return replace(value, expr=self._in_64_bits(node, value.expr), dtype=dtype)
+        is_formula = value.is_formula or self._in_extent
+        if value.weak or (self._in_subscript and (is_formula or value.dtype is INT64)):
+            return replace(value, expr=self._in_64_bits(node, value.expr), is_formula=is_formula)
+        return replace(value.cast(value.dtype), is_formula=is_formula)
+
+    def _product(self, multiply: Callable[..., Value], *factors: Value) -> Value:
+        """In a subscript, a product of formulas is int64, unless it only spells a literal."""
+        if not self._in_subscript or not all(factor.is_formula for factor in factors):
+            return multiply(*factors)
+        value = multiply(*(factor if factor.weak else replace(factor, dtype=INT64) for factor in factors))
+        is_literal = value.weak and value.expr.is_const
+        return replace(value, dtype=INT64, weak=False) if value.is_formula and not is_literal else value
 
     def _in_64_bits(self, node: ast.expr, exact: Expr) -> Expr:
         """A kernel has no more, so no proof may rest on a value beyond them. Only an extent never wraps."""
@@ -170,7 +180,7 @@ class Translator:
     def _name(self, name: str) -> Value:
         if name in self.axes and not self._in_extent:
             axis = self.axes[name]
-            return Value(axis, values.exact(ops.extent(axis)).dtype)
+            return Value(axis, values.exact(ops.extent(axis)).dtype, is_formula=True)
         if name in self.scope.numbers:
             return self.scope.numbers[name]
         if name in ("inf", "nan"):
@@ -213,16 +223,22 @@ class Translator:
 
     def _binary(self, node: ast.BinOp, a: Value, b: Value) -> Value:
         match node.op:
-            case ast.Add() | ast.Sub() | ast.Mult():
-                return functions.arithmetic(_ARITHMETIC[type(node.op)], a, b)
+            case ast.Add() | ast.Sub():
+                if self._in_subscript and values.common_type([a, b]).bits < 32:  # a wider one may be a hash
+                    self._warn_of_wrapping(node, a, b)
+                return functions.arithmetic(Prim.ADD if isinstance(node.op, ast.Add) else Prim.SUB, a, b)
+            case ast.Mult():
+                return self._product(partial(functions.arithmetic, Prim.MUL), a, b)
             case ast.Div() if a.dtype.is_float or b.dtype.is_float:
                 return functions.arithmetic(Prim.DIV, a, b)
             case ast.Div() | ast.FloorDiv() | ast.Mod():
                 return self._division(node, a, b)
             case ast.Pow():
-                return functions.power(a, b)
-            case ast.LShift() | ast.RShift():
-                return functions.shift(Prim.SHL if isinstance(node.op, ast.LShift) else Prim.SHR, a, b)
+                return self._product(functions.power, a, b)
+            case ast.LShift():
+                return self._product(partial(functions.shift, Prim.SHL), a, b)
+            case ast.RShift():
+                return functions.shift(Prim.SHR, a, b)
         raise Refusal("`^` is not part of the notation", "Use `**` for a power, or `bitwise_xor`.")
 
     def _division(self, node: ast.BinOp, a: Value, b: Value) -> Value:
@@ -306,7 +322,7 @@ class Translator:
 
     def _function(self, name: str, args: Sequence[ast.expr]) -> Value:
         if name == "const" and len(args) in (1, 2):
-            return self._cast(args[0], self._dtype(args[1])) if args[1:] else self.value(args[0])
+            return self.value(args[0]).cast(self._dtype(args[1])) if args[1:] else self.value(args[0])
         if name not in FUNCTIONS:
             cure = f"A tensor takes square brackets. The functions are {' '.join(FUNCTIONS)}."
             raise Refusal(f"`{name}` is not a function", nearest(name, FUNCTIONS, cure))
@@ -317,12 +333,12 @@ class Translator:
         operands = list(map(self.value, args))
         if name in _ORDERING:
             self._warn_of_wrapping(Span(span_of(args[0]).start, span_of(args[-1]).stop), *operands)
-        return function.apply(*operands)
+        return self._product(function.apply, *operands) if name == "pow" else function.apply(*operands)
 
     def _warn_of_wrapping(self, place: Place, *operands: Value) -> None:
-        """For operations whose result shows it. Sums and products would wrap to the same bits anyway."""
+        """Where the result shows it. Most sums and products would wrap to the same bits anyway."""
         dtype = values.common_type(operands)
-        if self.is_on_trial or not dtype.is_integer or all(operand.is_exact for operand in operands):
+        if self.is_on_trial or not dtype.is_integer or all(operand.is_formula for operand in operands):
             return
         for number in (v.expr.attr for v in operands if v.weak and v.expr.is_const):
             if not dtype.holds(number, number):
@@ -348,14 +364,13 @@ class Translator:
             case "call", _, [name, *others]:
                 return self._function(self._word(name), [subject, *(e for o in others for e in _listed(o))])
             case (("cast" | "to"), _, [dtype]):
-                before, value = self.rounded, self._cast(subject, self._dtype(dtype))
+                before, value = self.rounded, self.value(subject).cast(self._dtype(dtype))
                 self.rounded = self.rounded if value.dtype is FLOAT64 else before  # else it was asked for
                 return value
             case "unsigned_cast", _, []:
-                self._casts += 1
                 return functions.unsigned(self.value(subject))
             case "like", _, [number]:
-                return self._cast(number, self._type_of(subject))
+                return self.value(number).cast(self._type_of(subject))
             case "val", ast.Name(id=name), [] if is_axis_name(name):
                 return values.exact(ops.extent(self.axes[name])) if name in self.axes else self._name(name)
             case "size", ast.Name(id=name), [dimension]:
@@ -371,10 +386,6 @@ class Translator:
         raise Refusal(
             f"`.{method}` is not a method", f"Write `{method}(a)`." if method in FUNCTIONS else cure
         )
-
-    def _cast(self, node: ast.expr, dtype: DType) -> Value:
-        self._casts += 1
-        return self.value(node).cast(dtype)
 
     def _word(self, node: ast.expr) -> str:
         match node:
@@ -396,17 +407,6 @@ class Translator:
             return _as_read(self.scope.type_of(node.id))
         with self.ranges.assuming(ops.FALSE):  # nothing is read
             return self.value(node).dtype
-
-
-def _multiplies(node: ast.expr) -> bool:
-    match node:
-        case ast.BinOp(op=ast.Mult() | ast.Pow() | ast.LShift()) | ast.Call(func=ast.Name(id="pow")):
-            return True
-        case ast.Call(
-            func=ast.Attribute(attr="call"), args=[ast.Constant("pow") | ast.Attribute(attr="pow"), *_]
-        ):
-            return True
-    return False
 
 
 def _as_read(dtype: DType) -> DType:

@@ -1,12 +1,11 @@
 """What each operator and function means, in terms of the IR's primitives."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
 from ricci.ir import ops
-from ricci.ir.dtypes import BOOL, FLOAT64, INT8, INT32, INT64, UNSIGNED
+from ricci.ir.dtypes import BOOL, FLOAT64, INDEX, INT8, INT32, INT64, UNSIGNED
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.notation.values import UNTYPED, Refusal, Value, common_type, literal, meet
@@ -44,7 +43,7 @@ def choose(condition: Expr, chosen: Value, other: Value) -> Value:
     operands = meet([chosen, other], bools=True)
     sides = [ops.cast(e, operands.dtype.computed) if e.dtype.is_float else e for e in operands.exprs]
     is_open = operands.weak and any(UNTYPED in side.free for side in sides)
-    return Value(ops.where(condition, *sides), operands.dtype, is_open, may_wrap=operands.may_wrap)
+    return Value(ops.where(condition, *sides), operands.dtype, is_open, is_formula=operands.is_formula)
 
 
 def _are_counting_literals(value: Value, count: Value) -> bool:
@@ -57,12 +56,12 @@ def shift(op: Prim, value: Value, amount: Value) -> Value:
         return literal(value.expr.attr << min(amount.expr.attr, 64))
     if value.dtype.kind == "uint" and value.dtype.bits > 8 and amount.dtype.is_integer:
         amount = amount.cast(value.dtype)  # so that the shift stays unsigned, as `unsigned_cast` asked
-    is_scaling = amount.is_exact and amount.expr.is_const and 0 <= amount.expr.attr < 31
-    if value.is_exact and is_scaling:
-        return arithmetic(
-            Prim.MUL if op is Prim.SHL else Prim.FLOORDIV, value, literal(1 << amount.expr.attr)
-        )
-    return replace(_bitwise(op, None, value, amount), may_wrap=value.may_wrap and is_scaling)
+    operands = meet([value, amount])
+    shifted, places = operands.exprs
+    if places.dtype is INDEX and places.is_const and 0 <= places.attr < 31:
+        scaling = Prim.MUL if op is Prim.SHL else Prim.FLOORDIV
+        return operands.result(ops.apply(scaling, shifted, ops.const(1 << places.attr)))
+    return _bitwise(op, None, value, amount)
 
 
 def _bitwise(op: Prim, on_bools: Callable[..., Expr] | None, *values: Value) -> Value:
@@ -106,7 +105,10 @@ def _rounded(op: Prim, value: Value) -> Value:
 
 
 def _rounded_to_integer(op: Prim, value: Value) -> Value:
-    return _rounded(op, value).cast(INT64 if value.dtype in (FLOAT64, INT64) else INT32)
+    dtype = INT64 if value.dtype in (FLOAT64, INT64) else INT32
+    if value.is_formula:
+        return Value(ops.cast(value.expr, INDEX), dtype, is_formula=True)
+    return _rounded(op, value).cast(dtype)
 
 
 def _sign(value: Value) -> Value:

@@ -26,32 +26,32 @@ class Value:
 
     Narrow floats are computed in float32, weak floats in float64, and integers that come from axes,
     sizes and literals stay exact for as long as they provably fit, so that their ranges can be analysed.
+    What fits depends on which sizes are variable, so no type and no result may depend on exactness.
     """
 
     expr: Expr
     dtype: DType
     weak: bool = False
     is_from_integers: bool = False  # whether it is float32 only since integers had no float to follow
-    may_wrap: bool = False  # whether it would be exact, but for its bounds
+    is_formula: bool = False  # an integer made of axes, sizes, literals and scalars, with no cast
 
     @property
     def is_exact(self) -> bool:
         return self.expr.dtype is INDEX
-
-    @property
-    def is_formula(self) -> bool:
-        """Types go by this and not by exactness, which depends on which sizes are variable."""
-        return self.is_exact or self.may_wrap
 
     def as_type(self, dtype: DType) -> Expr:
         """Converted for computing in `dtype`, which rounds nothing to a narrow float."""
         return ops.cast(self.expr, dtype.computed)
 
     def cast(self, dtype: DType) -> "Value":
-        if self.is_exact and dtype.is_integer and dtype.holds(self.expr.low, self.expr.high):
+        holders = (dtype, dtypes.INT64)  # a kernel keeps an exact value in int64, even if it is a uint64
+        if (
+            self.is_exact
+            and dtype.is_integer
+            and all(t.holds(self.expr.low, self.expr.high) for t in holders)
+        ):
             return Value(self.expr, dtype)
-        expr = ops.cast(ops.cast(self.expr, dtype), dtype.computed)
-        return Value(expr, dtype, may_wrap=self.is_formula and dtype.is_integer)
+        return Value(ops.cast(ops.cast(self.expr, dtype), dtype.computed), dtype)
 
     def condition(self) -> Expr:
         if self.dtype.is_float:
@@ -70,14 +70,14 @@ def literal(number: float) -> Value:
 
 
 def exact(expr: Expr, weak: bool = False) -> Value:
-    return Value(expr, dtypes.smallest_int(expr.low, expr.high), weak)
+    return Value(expr, dtypes.smallest_int(expr.low, expr.high), weak, is_formula=True)
 
 
 def scalar(symbol: Expr, declared: DType | None) -> Value:
     """A number that the caller passes; weak unless it was declared."""
     dtype = declared or (FLOAT32 if symbol.dtype.is_float else symbol.dtype)
     expr = ops.cast(symbol, INDEX if dtype.is_integer else dtype.computed if declared else symbol.dtype)
-    return Value(expr, dtype, weak=not declared and dtype is not BOOL)
+    return Value(expr, dtype, weak=not declared and dtype is not BOOL, is_formula=dtype.is_integer)
 
 
 def common_type(values: Sequence[Value]) -> DType:
@@ -101,12 +101,12 @@ class Operands:
     dtype: DType
     weak: bool
     is_from_integers: bool = False
-    may_wrap: bool = False
+    is_formula: bool = False
 
     def result(self, expr: Expr) -> Value:
         if self.weak and expr.is_const:
             return literal(expr.attr)
-        return Value(expr, self.dtype, self.weak, self.is_from_integers, self.may_wrap)
+        return Value(expr, self.dtype, self.weak, self.is_from_integers, self.is_formula)
 
 
 def meet(
@@ -118,10 +118,13 @@ def meet(
         dtype = FLOAT32
     elif dtype is BOOL and not bools:
         dtype = INT8
-    is_formula = dtype.is_integer and exactly and all(value.is_formula for value in values)
-    if is_formula and all(value.is_exact for value in values):
-        return Operands(tuple(value.expr for value in values), dtype, weak)
-    working = dtype if not weak else FLOAT64 if dtype.is_float else dtypes.INT64
+    is_formula = dtype.is_integer and all(value.is_formula for value in values)
+    # Among formulas nothing wraps before the result. Beside any other value, it takes that one's type first.
+    fits = dtype.is_integer and all(dtype.holds(v.expr.low, v.expr.high) for v in values if v.is_exact)
+    if exactly and (all(value.is_exact for value in values) if fits else is_formula):
+        return Operands(tuple(ops.cast(v.expr, INDEX) for v in values), dtype, weak, is_formula=is_formula)
+    is_wide = weak or (is_formula and not fits)
+    working = dtype if not is_wide else FLOAT64 if dtype.is_float else dtypes.INT64
     is_from_integers = working is FLOAT32 and all(
         v.weak or v.is_from_integers or not v.dtype.is_float for v in values
     )
