@@ -1,7 +1,9 @@
 """An op as routines. For each target, a few classes of its variable sizes together cover every call."""
 
+from bisect import bisect
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from ricci.aot.routine import Parameter, Routine, Step
@@ -81,16 +83,36 @@ def _programs(script: Script, described: list[Any], wide_loads: bool) -> Iterato
     program = script.elaborate(usual.tensors, usual.numbers, usual.sizes)
     derived = [tensor.name for tensor in program.inputs if tensor.shape != usual.tensors[tensor.name].shape]
     yield _elaborated(script, usual, derived) if derived else (usual, program)
+
+    def over(classes: dict[str, SizeClass]) -> tuple[Signature, Program]:
+        return _elaborated(script, signature_over(script, described, classes), derived)
+
+    def changes_types(wider: Program) -> bool:
+        """An axis turns int64 as its extent grows, but a package's outputs have one type each."""
+        return [t.dtype for t in wider.outputs] != [t.dtype for t in program.outputs]
+
     seen = [usual.classes]
     for classes in _wider_classes(script, usual, program, wide_loads):
         if classes not in seen:
             seen.append(classes)
             try:
-                yield _elaborated(script, signature_over(script, described, classes), derived)
+                if not changes_types((wider := over(classes))[1]):
+                    yield wider
             except Error:
                 # No multiples may satisfy a program, such as one that needs an odd size.
                 if all(served.factor == 1 for served in classes.values()):
                     raise
+
+    def up_to(high: int) -> dict[str, SizeClass]:
+        return {name: _widened(script, usual, name, high, low=0) for name in usual.classes}
+
+    if (classes := up_to(LARGEST_SIZE)) not in seen:
+        if changes_types((widest := over(classes))[1]):
+            too_high = bisect(
+                range(LARGEST_SIZE), False, key=lambda high: changes_types(over(up_to(high))[1])
+            )
+            widest = over(up_to(too_high - 1))
+        yield widest
 
 
 def _elaborated(script: Script, signature: Signature, derived: list[str]) -> tuple[Signature, Program]:
@@ -118,12 +140,7 @@ def _wider_classes(
     shapes = [tensor.shape for tensor in (*program.inputs, *program.outputs)]
     in_strides = {symbol for shape in shapes for size in shape[1:] or shape for symbol in size.free}
     inner = {name: served for name, served in usual.classes.items() if served.symbol(name) in in_strides}
-
-    def widened(name: str, high: int, factor: int = 1, low: int = 1) -> SizeClass:
-        served = usual.classes[name]
-        planned = served.planned if name in script.hints else max(served.planned, EXAMPLE_SIZE)
-        return SizeClass(low, max(high, served.high), factor, planned)
-
+    widened = partial(_widened, script, usual)
     many_rows = {name: widened(name, _MANY_ROWS) for name in usual.classes}
     yield many_rows | inner
     large = _MANY_ELEMENTS if len(usual.classes) == 1 else _MANY_ROWS
@@ -131,7 +148,14 @@ def _wider_classes(
         yield {name: widened(name, large, WIDE_LOAD if name in inner else 1) for name in usual.classes}
         yield many_rows | {name: served._replace(factor=1) for name, served in inner.items()}
     yield {name: widened(name, large) for name in usual.classes}
-    yield {name: widened(name, LARGEST_SIZE, low=0) for name in usual.classes}
+
+
+def _widened(
+    script: Script, usual: Signature, name: str, high: int, factor: int = 1, low: int = 1
+) -> SizeClass:
+    served = usual.classes[name]
+    planned = served.planned if name in script.hints else max(served.planned, EXAMPLE_SIZE)
+    return SizeClass(low, max(high, served.high), factor, planned)
 
 
 def _routine(
