@@ -10,6 +10,7 @@ import pytest
 
 import ricci
 from tests.support.effort import seeded
+from tests.support.packages import HERE
 
 LITERALS = [1, 2, 7, 31, 300, 40000, 1000003, 2**31 - 1, 2654435761, 2**32, -1, -5]
 SIZE, TABLE = 12, 101
@@ -84,8 +85,8 @@ class Formulas:
         numbers = list(map(function, lefts, rights))
         if a.is_literal and b.is_literal:
             return literal(numbers[0], text)
-        if self.in_subscript and is_formula and function in PRODUCTS:
-            dtype, is_weak = "int64", False
+        if self.in_subscript and is_formula and not is_weak and function in PRODUCTS:
+            dtype = "int64"
         is_wide = is_weak or (is_formula and self.in_subscript)
         return Term(
             text, [wrap(n, "int64" if is_wide else dtype) for n in numbers], dtype, is_formula, is_weak
@@ -142,7 +143,7 @@ def check(seed, target):
             np.testing.assert_array_equal(got, expected, text, strict=not formulas.in_subscript)
 
 
-@pytest.mark.filterwarnings("ignore:.* does not fit")
+@pytest.mark.filterwarnings("ignore:.* wraps")
 @seeded(400)
 def test_random_formulas_whichever_sizes_are_variable(seed):
     with suppress(Unspecified):
@@ -176,8 +177,71 @@ def test_a_uint64_beyond_int64(target):
     assert made(np.arange(101, dtype=np.int32)).tolist() == [(n * 300000007) ** 2 % 101 for n in range(12)]
 
 
-def test_an_offset_beside_narrow_indices():
-    table, pixels = np.arange(1024), np.uint8([1, 2, 3])
-    assert ricci.op("y[N] = t[s * 256 + p[N]]")(t=table, s=2, p=pixels).tolist() == [513, 514, 515]
-    with pytest.warns(UserWarning, match="512 does not fit uint8"):
-        ricci.op("y[N] = t[2 * 256 + p[N]]")(t=table, p=pixels)
+@pytest.mark.parametrize("offset", ["s * 256", "2 * 256", "s"])
+def test_an_offset_beside_narrow_indices_warns(offset):
+    with pytest.warns(UserWarning, match="this index is uint8"):
+        ricci.op(f"y[N] = t[{offset} + p[N]] + s * 0")(t=np.arange(1024), p=np.uint8([1, 2, 3]), s=2)
+
+
+@pytest.mark.filterwarnings("error")
+def test_offsets_that_need_no_warning():
+    made = ricci.op("y[N] = t[(c[N] + 128).unsigned_cast()] + t[c[N].cast(`int32`) + s * 256]")
+    assert made(t=np.arange(1024), c=np.int8([-128, 0, 127]), s=2).tolist() == [384, 640, 894]
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        "bitwise_xor(N, 1 << K)",
+        "N - bitwise_and(N, -N)",
+        "N - 2 ** K",
+        "bitwise_and(N, N + 1) - 1",
+        "N >> (s - 1)",
+        "N // 4 * 4 - d[N] - 1",
+        "N - d[N] - 2 * s",
+    ],
+)
+def test_a_guard_that_repeats_the_subscript_is_a_proof(earlier, target):
+    text = f"y[N] >=! d[N] + s + y[{earlier}].when(0 <= {earlier} < N, 0) where K in 4"
+    made = ricci.op(text, target=target)
+    for size in (17, 40):
+        d, y = np.arange(size, dtype=np.int32) % 3, []
+        for n in range(size):
+            names = {"bitwise_xor": operator.xor, "bitwise_and": operator.and_, "N": n, "d": d, "s": 2}
+            places = [eval(earlier, {**names, "K": k}) for k in range(4)]
+            y.append(d[n] + 2 + max(y[p] if 0 <= p < n else 0 for p in places))
+        assert made(d=d, s=2).tolist() == y
+
+
+@pytest.mark.parametrize(
+    "extent, size",
+    [("1 << n", 4096), ("(2 ** n) - 1", 4095), ("bitwise_or(n, 1) + 1", 14), ("n.cast(`uint8`) * 30", 104)],
+)
+def test_an_extent_with_loose_bounds(extent, size, target):
+    made = ricci.op(f"y[N] = N where N in {extent}", target=target)
+    for _ in range(2):
+        np.testing.assert_array_equal(made(n=12), np.arange(size, dtype=np.int32), strict=True)
+        made(n=3)
+
+
+def test_an_extent_with_loose_bounds_may_pass_int32():
+    made = ricci.op("y[] = N.val() + x[0] where N in 1 << n", target="reference")
+    for n in (3, 4, 33, 5):
+        assert made(x=np.zeros(1, np.int32), n=n) == 1 << n
+
+
+@pytest.mark.parametrize("extent", ["n", "n * 2", "(n + 7) // 8 * 8"])
+def test_a_package_whose_output_takes_the_type_of_an_axis(extent, tmp_path):
+    made = ricci.op(f"y[N] = N + x[0] where N in {extent}", ["x=int32[n]"])
+    ricci.package(made, tmp_path / "axis.ricci", targets=[HERE])
+    for n in (3, 70_001):
+        got = ricci.load(tmp_path / "axis.ricci")(np.ones(n, np.int32))
+        np.testing.assert_array_equal(got, np.arange(eval(extent), dtype=np.int32) + 1, strict=True)
+
+
+def test_such_a_package_refuses_a_size_that_would_change_the_type(tmp_path):
+    ricci.package(ricci.op("y[] = N.val() where N in n:100"), tmp_path / "size.ricci", targets=[HERE])
+    loaded = ricci.load(tmp_path / "size.ricci")
+    assert [loaded(n) for n in (0, 2**31 - 1)] == [0, 2**31 - 1]
+    with pytest.raises(ricci.Error, match="needs n <= 2147483647"):
+        loaded(2**31)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from ricci.errors import ArgumentError, LimitError
 from ricci.ir import ops
-from ricci.ir.dtypes import BOOL
+from ricci.ir.dtypes import BOOL, INDEX, INT32
 from ricci.ir.expr import Expr, walk
 from ricci.ir.prims import Prim
 from ricci.ir.prover import of_sizes
@@ -57,7 +57,7 @@ def bind_axes(script: Script, statement: Assignment, translator: Translator) -> 
         fault = source.fault(ArgumentError, node, f"the extent of `{name}` would be ", extent, cure=cure)
         translator.ranges.require(extent >= 0, fault)
         _refuse_if_large(source, name, node, extent)
-        translator.axes[name] = ops.axis(name, extent)
+        translator.axes[name] = ops.axis(name, _bounded(extent, node, translator))
     if own:  # until its type is known, the result is only a shape
         left = [translator.index(node) for node in subscripts(statement.left)]
         shape = tuple(ops.extent(axis) if axis.op is Prim.AXIS else ops.ONE for axis in left)
@@ -90,6 +90,19 @@ def check_constant_extents(source: Source, statement: Assignment) -> None:
 def _refuse_if_large(source: Source, axis: str, node: ast.expr, extent: Expr) -> None:
     if extent.low > LARGEST_SIZE:
         raise source.error(node, f"the extent of `{axis}` is above the limit of 2**40", kind=LimitError)
+
+
+def _bounded(extent: Expr, node: ast.expr, translator: Translator) -> Expr:
+    """An axis takes its type from its extent's bounds, which say nothing once bits or powers are computed.
+
+    So such an extent must fit int32, or else the op compiles for the one shape.
+    """
+    if INT32.holds(extent.low, extent.high) or all(part.dtype in (INDEX, BOOL) for part in walk([extent])):
+        return extent
+    most = ops.const(int(INT32.limits[1]))
+    problem = "with variable sizes, this extent has a limit of 2**31 - 1"
+    translator.ranges.require(extent <= most, translator.source.fault(LimitError, node, problem))
+    return ops.apply(Prim.MIN, ops.apply(Prim.MAX, extent, ops.ZERO), most)
 
 
 def _nesting(extent: Expr, known: dict[Expr, int]) -> int:

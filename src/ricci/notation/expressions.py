@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -69,6 +69,7 @@ class Translator:
         self._in_extent = False  # where a name is a size, even if it is an axis too
         # In a recurrence: gives the value of a read of the statement's own result, at these indices.
         self.own: Mapping[ast.expr, Callable[[Sequence[Expr]], Value]] = {}
+        self.own_indices: Container[str] = ()  # each part of those reads' subscripts, as `ast.dump` gives it
         self.is_on_trial = False  # while a recurrence's type is sought, which warns of nothing
         self.rounded: ast.expr | None = None  # the first place where integers became float32 unasked
 
@@ -98,18 +99,15 @@ class Translator:
             value = replace(value, expr=ops.cast(value.expr, INDEX))
         if not value.is_exact:
             return value
-        is_formula = value.is_formula or self._in_extent
-        if value.weak or (self._in_subscript and (is_formula or value.dtype is INT64)):
-            return replace(value, expr=self._in_64_bits(node, value.expr), is_formula=is_formula)
-        return replace(value.cast(value.dtype), is_formula=is_formula)
+        if value.weak or (self._in_subscript and (value.is_formula or value.dtype is INT64)):
+            return replace(value, expr=self._in_64_bits(node, value.expr))
+        return replace(value.cast(value.dtype), is_formula=value.is_formula)
 
     def _product(self, multiply: Callable[..., Value], *factors: Value) -> Value:
-        """In a subscript, a product of formulas is int64, unless it only spells a literal."""
-        if not self._in_subscript or not all(factor.is_formula for factor in factors):
-            return multiply(*factors)
-        value = multiply(*(factor if factor.weak else replace(factor, dtype=INT64) for factor in factors))
-        is_literal = value.weak and value.expr.is_const
-        return replace(value, dtype=INT64, weak=False) if value.is_formula and not is_literal else value
+        """In a subscript, a product of formulas is int64, unless all are weak."""
+        if self._in_subscript and all(factor.is_formula for factor in factors):
+            return multiply(*(factor if factor.weak else replace(factor, dtype=INT64) for factor in factors))
+        return multiply(*factors)
 
     def _in_64_bits(self, node: ast.expr, exact: Expr) -> Expr:
         """A kernel has no more, so no proof may rest on a value beyond them. Only an extent never wraps."""
@@ -126,10 +124,15 @@ class Translator:
         self.ranges.require(fits, self.source.fault(LimitError, node, problem))
         return exact
 
-    def index(self, node: ast.expr) -> Expr:
+    def _as_subscript(self, node: ast.expr) -> Value:
         outer, self._in_subscript = self._in_subscript, True
-        value = self.value(node)
-        self._in_subscript = outer
+        try:
+            return self.value(node)
+        finally:
+            self._in_subscript = outer
+
+    def index(self, node: ast.expr) -> Expr:
+        value = self._as_subscript(node)
         if not value.dtype.is_integer:
             cure = "Make it one with `floor(a)` or ``a.cast(`int32`)``."
             raise self.source.error(node, f"an index or size is an integer, not {value.dtype}", cure)
@@ -224,8 +227,7 @@ class Translator:
     def _binary(self, node: ast.BinOp, a: Value, b: Value) -> Value:
         match node.op:
             case ast.Add() | ast.Sub():
-                if self._in_subscript and values.common_type([a, b]).bits < 32:  # a wider one may be a hash
-                    self._warn_of_wrapping(node, a, b)
+                self._warn_of_narrow_index(node, a, b)
                 return functions.arithmetic(Prim.ADD if isinstance(node.op, ast.Add) else Prim.SUB, a, b)
             case ast.Mult():
                 return self._product(partial(functions.arithmetic, Prim.MUL), a, b)
@@ -269,10 +271,10 @@ class Translator:
         return functions.logical(first & second if both else first | second, left, right)
 
     def _comparison(self, node: ast.Compare) -> Value:
-        holds, left = ops.TRUE, self.value(node.left)
+        holds, left = ops.TRUE, self._compared(node.left)
         for operator, operand in zip(map(type, node.ops), node.comparators):
             with self.ranges.assuming(holds):
-                right = self.value(operand)
+                right = self._compared(operand)
             self._warn_of_wrapping(node, left, right)
             if operator in _COMPARISONS:
                 holds &= functions.compare(_COMPARISONS[operator], left, right)
@@ -282,6 +284,12 @@ class Translator:
                 raise Refusal("`in` belongs in a `where` clause", "Write `... where N in 8`.")
             left = right
         return Value(holds, BOOL)
+
+    def _compared(self, node: ast.expr) -> Value:
+        """A guard proves a read earlier only if it computes what it repeats as the subscript does."""
+        return (
+            self._as_subscript(node) if self.own and ast.dump(node) in self.own_indices else self.value(node)
+        )
 
     def _conditions(self, nodes: Sequence[ast.expr], every: bool) -> Expr:
         """Each is needed only if those before it leave the answer open."""
@@ -336,7 +344,7 @@ class Translator:
         return self._product(function.apply, *operands) if name == "pow" else function.apply(*operands)
 
     def _warn_of_wrapping(self, place: Place, *operands: Value) -> None:
-        """Where the result shows it. Most sums and products would wrap to the same bits anyway."""
+        """For operations whose result shows it. Sums and products would wrap to the same bits anyway."""
         dtype = values.common_type(operands)
         if self.is_on_trial or not dtype.is_integer or all(operand.is_formula for operand in operands):
             return
@@ -344,6 +352,16 @@ class Translator:
             if not dtype.holds(number, number):
                 cure = "Make the other operand wider: ``a.cast(`int64`)``."
                 self.source.warn(place, f"{number} does not fit {dtype}, so it wraps", cure)
+
+    def _warn_of_narrow_index(self, node: ast.expr, *terms: Value) -> None:
+        """An offset into a table is no hash, so it is not meant to wrap."""
+        dtype = values.common_type(terms)
+        if not self._in_subscript or self.is_on_trial or not dtype.is_integer or dtype.bits >= 32:
+            return
+        reach = max((max(-term.expr.low, term.expr.high) for term in terms if term.weak), default=0)
+        if reach >> dtype.bits and not all(term.is_formula for term in terms):
+            cure = "Make the tensor wider: ``a.cast(`int32`)``."
+            self.source.warn(node, f"this index is {dtype}, so a large offset wraps", cure)
 
     def _method(self, call: ast.Call, subject: ast.expr, method: str) -> Value:
         match method, subject, call.args:

@@ -15,7 +15,7 @@ from ricci.ir.prover import conjuncts, proves
 from ricci.ir.tensor import Tensor
 from ricci.notation import values
 from ricci.notation.expressions import Translator
-from ricci.notation.syntax import Assignment
+from ricci.notation.syntax import Assignment, in_text_order
 from ricci.notation.values import Value
 
 
@@ -23,6 +23,9 @@ class Recurrence:
     def __init__(self, assignment: Assignment, translator: Translator, axes: tuple[Expr, ...]) -> None:
         self.assignment, self.translator, self.axes = assignment, translator, axes
         self._candidates = list(axes)  # along which every read so far is earlier
+        translator.own_indices = set(
+            map(ast.dump, in_text_order(*(read.slice for read in assignment.own_reads)))
+        )
 
     @property
     def along(self) -> Expr:
