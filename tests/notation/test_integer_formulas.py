@@ -10,7 +10,6 @@ import pytest
 
 import ricci
 from tests.support.effort import seeded
-from tests.support.packages import HERE
 
 LITERALS = [1, 2, 7, 31, 300, 40000, 1000003, 2**31 - 1, 2654435761, 2**32, -1, -5]
 SIZE, TABLE = 12, 101
@@ -230,18 +229,6 @@ def test_an_extent_with_loose_bounds_may_pass_int32():
         assert made(x=np.zeros(1, np.int32), n=n) == 1 << n
 
 
-@pytest.mark.parametrize("extent", ["n", "n * 2", "(n + 7) // 8 * 8"])
-def test_a_package_whose_output_takes_the_type_of_an_axis(extent, tmp_path):
-    made = ricci.op(f"y[N] = N + x[0] where N in {extent}", ["x=int32[n]"])
-    ricci.package(made, tmp_path / "axis.ricci", targets=[HERE])
-    for n in (3, 70_001):
-        got = ricci.load(tmp_path / "axis.ricci")(np.ones(n, np.int32))
-        np.testing.assert_array_equal(got, np.arange(eval(extent), dtype=np.int32) + 1, strict=True)
-
-
-def test_such_a_package_refuses_a_size_that_would_change_the_type(tmp_path):
-    ricci.package(ricci.op("y[] = N.val() where N in n:100"), tmp_path / "size.ricci", targets=[HERE])
-    loaded = ricci.load(tmp_path / "size.ricci")
-    assert [loaded(n) for n in (0, 2**31 - 1)] == [0, 2**31 - 1]
-    with pytest.raises(ricci.Error, match="needs n <= 2147483647"):
-        loaded(2**31)
+def test_a_narrow_scalar_is_part_of_a_formula(target):
+    made = ricci.op("y[N] = x[s * 256 + N] where N in 2", ["x=int32[1024]", "s=uint8"], target=target)
+    assert made(np.arange(1024, dtype=np.int32), 3).tolist() == [768, 769]

@@ -1,7 +1,7 @@
 """An op as routines. For each target, a few classes of its variable sizes together cover every call."""
 
 from bisect import bisect
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -69,8 +69,8 @@ def _described(script: Script, examples: Any) -> list[Any]:
     for parameter, value in zip(script.parameters.values(), described):
         declared = parameter.declaration
         sizes = zip(declared.shape or (), value.shape) if declared and isinstance(value, Layout) else ()
-        is_variable_size = parameter.role == "size" and parameter.name in script.hints
-        if any(dimension.name and not size for dimension, size in sizes) or (is_variable_size and value == 0):
+        is_zero = parameter.role == "size" and value == 0
+        if is_zero or any(dimension.name and not size for dimension, size in sizes):
             raise ArgumentError(
                 f"a variable size is 0 in the example for `{parameter.name}`. Give a typical one."
             )
@@ -79,19 +79,24 @@ def _described(script: Script, examples: Any) -> list[Any]:
 
 def _programs(script: Script, described: list[Any], wide_loads: bool) -> Iterator[tuple[Signature, Program]]:
     """The first is the one that the op itself would run for the example, so its tuning records fit."""
-    usual = Specializer(script).signature(described, wide_loads)
+    specializer = Specializer(script)
+    first = specializer.signature(described, wide_loads)
+    # An op compiles a size argument in until it changes. A package will not see it change.
+    specializer.first_seen |= {p.name: None for p in script.parameters.values() if p.role == "size"}
+    usual = specializer.signature(described, wide_loads)
     program = script.elaborate(usual.tensors, usual.numbers, usual.sizes)
     derived = [tensor.name for tensor in program.inputs if tensor.shape != usual.tensors[tensor.name].shape]
-    yield _elaborated(script, usual, derived) if derived else (usual, program)
+    first, first_program = _elaborated(script, first, derived)
+    yield first, first_program
 
     def over(classes: dict[str, SizeClass]) -> tuple[Signature, Program]:
         return _elaborated(script, signature_over(script, described, classes), derived)
 
     def changes_types(wider: Program) -> bool:
         """An axis turns int64 as its extent grows, but a package's outputs have one type each."""
-        return [t.dtype for t in wider.outputs] != [t.dtype for t in program.outputs]
+        return [t.dtype for t in wider.outputs] != [t.dtype for t in first_program.outputs]
 
-    seen = [usual.classes]
+    seen = [first.classes]
     for classes in _wider_classes(script, usual, program, wide_loads):
         if classes not in seen:
             seen.append(classes)
@@ -102,17 +107,24 @@ def _programs(script: Script, described: list[Any], wide_loads: bool) -> Iterato
                 # No multiples may satisfy a program, such as one that needs an odd size.
                 if all(served.factor == 1 for served in classes.values()):
                     raise
+    if usual.classes:
+        widest = over({name: _widened(script, usual, name, LARGEST_SIZE, low=0) for name in usual.classes})
+        if changes_types(widest[1]):
+            widest = over(_widest_short_of(lambda classes: changes_types(over(classes)[1]), usual.classes))
+        yield widest
+
+
+def _widest_short_of(
+    is_too_wide: Callable[[dict[str, SizeClass]], bool], usual: Mapping[str, SizeClass]
+) -> dict[str, SizeClass]:
+    """The sizes keep the proportions that they were planned for."""
+    most = max(served.planned for served in usual.values())
 
     def up_to(high: int) -> dict[str, SizeClass]:
-        return {name: _widened(script, usual, name, high, low=0) for name in usual.classes}
+        highs = {name: max(2, high * served.planned // most) for name, served in usual.items()}
+        return {name: SizeClass(0, top, 1, min(top, EXAMPLE_SIZE)) for name, top in highs.items()}
 
-    if (classes := up_to(LARGEST_SIZE)) not in seen:
-        if changes_types((widest := over(classes))[1]):
-            too_high = bisect(
-                range(LARGEST_SIZE), False, key=lambda high: changes_types(over(up_to(high))[1])
-            )
-            widest = over(up_to(too_high - 1))
-        yield widest
+    return up_to(bisect(range(LARGEST_SIZE), False, key=lambda high: is_too_wide(up_to(high))) - 1)
 
 
 def _elaborated(script: Script, signature: Signature, derived: list[str]) -> tuple[Signature, Program]:
@@ -173,7 +185,9 @@ def _routine(
         else:
             dtype = parameter.declaration.dtype if parameter.declaration else number_type(value)
             parameters.append(Parameter(name, "scalar", dtype))
-    names = [tensor.name for tensor in executable.inputs + executable.results]
+    # A pass may add a suffix such as `.0`, and not alike in every routine.
+    names = [tensor.name for tensor in executable.inputs]
+    names += [tensor.name.partition(".")[0] for tensor in executable.results]
     for handle, result in enumerate(executable.results, len(executable.inputs)):
         while names[handle] in (parameter.name for parameter in parameters):  # as a gradient's may be
             names[handle] += "_"

@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from ricci.ir import ops
+from ricci.ir.dtypes import BOOL, INDEX
 from ricci.ir.expr import Expr, substitute, walk
 from ricci.ir.interpreter import evaluate
 from ricci.ir.prims import Prim
@@ -53,9 +54,12 @@ class Ranges:
         if not any(e.op in (Prim.READ, Prim.SCALAR, Prim.CHECK) for e in walk([holds])):
             axes = [axis for axis in self.domain if axis in holds.free]
             # Any one point gives a necessary condition. For a monotonic index, the corners' suffice too.
+            is_opaque = any(e.dtype not in (INDEX, BOOL) and e.free & set(axes) for e in walk([holds]))
             for corner in _corners(value, axes):
                 for part, error in parts:
-                    self.require(substitute(part, corner), error, unless=empty)
+                    # The kernel checks floats and bits anyway, and a package's host cannot compute them.
+                    if (there := substitute(part, corner)).is_const or not is_opaque:
+                        self.require(there, error, unless=empty)
             if not axes or proves(ok, self.facts + self.guards):
                 return value
             if _has_few_points(holds, axes):

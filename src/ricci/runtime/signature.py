@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -179,7 +179,7 @@ class _Binding:
             raise ArgumentTypeError(f"`{name}` is {number!r}, which is not a value of {dtype}")
         passed = dtype.computed if dtype.is_float else INT64 if dtype is INT64 else INT32
         value = values.scalar(ops.symbol(Prim.SCALAR, name, passed), dtype if declared else None)
-        return value.cast(dtype) if dtype.bits < 32 else value
+        return replace(value.cast(dtype), is_formula=value.is_formula) if dtype.bits < 32 else value
 
     def _tensor(self, name: str, declared: Declaration | None, layout: Layout) -> Tensor:
         if len(layout.shape) > HIGHEST_RANK:
