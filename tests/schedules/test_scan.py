@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pytest
 
+import ricci
 from ricci import targets
 from ricci.compilation.pipeline import compile_program, schedules_of
 from ricci.errors import InternalError, LimitError, RangeError
@@ -209,3 +210,13 @@ def test_printing_and_verifying() -> None:
     }.items():
         with pytest.raises(InternalError, match=problem):
             verify_program(program.with_statements([first, replace(scan, **change), last]))
+
+
+@pytest.mark.parametrize("name", ["vulkan", "opencl"])
+@pytest.mark.parametrize("length", [2051, 70_001])
+def test_wide_states_fit_shared_memory_without_subgroups(name, length):
+    require_target(name)
+    x = np.random.default_rng(length).integers(-(2**40), 2**40, length)
+    np.testing.assert_array_equal(ricci.op("y[T] +=! x[T] scan T", target=name)(x), np.cumsum(x))
+    best = ricci.op("y[T] argmax=! x[T] scan T", target=name)(x)
+    np.testing.assert_array_equal(x[best], np.maximum.accumulate(x))

@@ -27,6 +27,7 @@ _HELD_WORDS = 32  # of terms, which all wait in registers for the team's totals
 _CONSECUTIVE = 16  # columns of a thread whose neighbours hold other rows; they spread the cost of an exchange
 _ABREAST = 8  # threads whose wide accesses fill a cache line
 _FEWEST_SHARED_STEPS = 8  # fewer take less time than two more launches
+_EXCHANGES = 3  # room for the totals of whole steps, of the last step, and of the later rounds of both
 _READ_BITS = 3  # in one exchange, a thread reads at most 2 ** this totals from shared memory
 
 
@@ -38,8 +39,10 @@ class ThreadScan(ThreadRows):
         assert along is not None
         (fold,), (column,) = nest.folds, nest.columns
         tile, threads = {along: self.width(along)}, min(_THREADS, device.block_threads)
-        words = tile[along] * sum(max(1, term.dtype.size // 4) for term in fold.terms)
-        batch, row_tiles = max(1, min(8, _HELD_WORDS // words)), self._tiles(nest.rows, tile)
+        words = sum(max(1, term.dtype.size // 4) for term in fold.terms)
+        exchanged = _EXCHANGES * 4 * words * threads // device.subgroup  # bytes, for each tile of a batch
+        batch = max(1, min(8, _HELD_WORDS // (words * tile[along]), device.shared_bytes // exchanged))
+        row_tiles = self._tiles(nest.rows, tile)
         if along is column:
             tiles = self._tiles(nest.columns, tile)
             team = min(threads, power_of_two_above(max(ceil_ratio(tiles, batch), min(tiles, _ABREAST))))
