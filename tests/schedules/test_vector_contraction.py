@@ -1,5 +1,6 @@
 """Products on SIMD cores whose sizes do not suit the vectors: odd channels, and few rows."""
 
+from dataclasses import replace
 from random import Random
 
 import numpy as np
@@ -79,3 +80,55 @@ def test_a_product_of_few_rows_with_what_follows_it(seed):
     with choosing(random_mix(random)):
         np.testing.assert_array_equal(op(a, b, bias), expected)
     assert op.explain(a, b, bias).kernels[0].schedule == "contraction"
+
+
+_PRODUCT = "c[M, N] +=! a[M, K] * b[K, N]"
+_READ_IN_PLACE = [
+    (_PRODUCT, lambda a, b: a @ b),
+    ("c[M, N] +=! a[M, K] * (b[K, N] - 1)", lambda a, b: a @ (b - 1)),
+    (
+        "c[M, N] +=! a[M, K] * b[K, N].when(N % 3 > 0, 0)",
+        lambda a, b: a @ b * (np.indices(b.shape[1:]) % 3 > 0),
+    ),
+    ("c[M, N] +=! abs(a[M, K] - b[K, N])", lambda a, b: abs(a[:, :, None] - b).sum(1)),
+    (f"{_PRODUCT}; y[M] +=! abs(c[M, N])", lambda a, b: abs(a @ b).sum(1)),
+]
+
+
+@seeded(10)
+def test_a_right_operand_read_in_place(seed):
+    random, draw = Random(seed), np.random.default_rng(seed).integers
+    (text, expected), dtype = _READ_IN_PLACE[seed % 5], random.choice(["float32", "float64", "int32"])
+    m, k, n = random.randint(8, 32), random.randint(20, 150), random.randint(64, 300)
+    depth, width = (f"K:{k}", f"N:{n}") if seed % 2 else (k, n)
+    op = ricci.op(text, [f"a={dtype}[{m}, {depth}]", f"b={dtype}[{depth}, {width}]"])
+    mix, unpacked = random_mix(random), []
+
+    def in_place(schedule):
+        if False not in schedule.choices().get("packs_right", ()):
+            return mix(schedule)
+        unpacked.append(schedule)
+        return replace(mix(schedule), packs_right=False)
+
+    for terms, columns in [(k, n), (3, 5), (0, 7), (9, 192), (k, 0)] if seed % 2 else [(k, n)]:
+        a, b = (draw(-3, 4, shape).astype(dtype) for shape in [(m, terms), (terms, columns)])
+        with choosing(in_place):
+            np.testing.assert_array_equal(op(a, b), expected(a, b))
+    assert unpacked
+
+
+@pytest.mark.parametrize(
+    ("text", "sizes", "packs"),
+    [
+        (_PRODUCT, (8, 1024, 1024), False),
+        (_PRODUCT, (64, 1024, 1024), True),
+        (_PRODUCT, (8, 1024, 40), True),
+        (_PRODUCT, (8, 100_000, 1024), True),
+        ("c[M, N] +=! a[M, K] * exp(b[K, N])", (8, 1024, 1024), True),
+        ("c[M, N] max=! a[M, K] + b[K, N]", (8, 1024, 1024), True),
+    ],
+)
+def test_only_a_plain_product_of_few_rows_is_read_in_place(text, sizes, packs):
+    m, k, n = sizes
+    op = ricci.op(text, [f"a=float32[{m}, {k}]", f"b=float32[{k}, {n}]"], target="cpu:x86-64-v3")
+    assert f"packs_right={packs}" in op.explain().kernels[0].parameters

@@ -170,15 +170,19 @@ def test_format_1_opens_whole(home):
     assert store.everything() == store.read_file(FORMAT_1 / "records.json") == [SAMPLE]
 
 
-def test_a_record_from_before_a_parameter_gives_the_kernel_that_was_timed():
-    target = targets.find_target("cuda:sm_90a")
+@pytest.mark.parametrize(
+    ("name", "rows", "newer", "older"),
+    [("cuda:sm_90a", 512, "slices", 1), ("cpu", 8, "packs_right", True)],
+)
+def test_a_record_from_before_a_parameter_gives_the_kernel_that_was_timed(name, rows, newer, older):
+    target = targets.find_target(name)
     problem = Problem.declared(
-        "c[M, N] +=! a[M, K] * b[K, N]", ["a=float32[512, 512]", "b=float32[512, 512]"]
+        "c[M, N] +=! a[M, K] * b[K, N]", [f"a=float32[{rows}, 512]", "b=float32[512, 512]"]
     )
     (schedule,) = schedules_of(problem.program, target)
-    timed = replace(schedule.default(), slices=1, depth=8)
+    timed = replace(schedule.default(), depth=16, **{newer: older})
     record = records.record_of(schedule, target, timed, 1.0, 2.0)
-    del record.parameters["slices"], record.default["slices"]
+    del record.parameters[newer], record.default[newer]
     store.save([record])
-    assert schedule.default().slices > 1
+    assert getattr(schedule.default(), newer) != older
     assert records.recorded(schedule, target) == timed

@@ -2,11 +2,13 @@
 
 A block of the right operands is packed once and stays in L2. Strips of the left ones are packed as they
 are needed and stay in L1. A task shares nothing with the others, so threads never wait for each other.
+A product of few rows may read its right operands where they lie instead.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, product
 from typing import TYPE_CHECKING
 
@@ -30,16 +32,19 @@ if TYPE_CHECKING:
 
 _FUSED_STEPS = 4  # in one trip of a loop that is limited by how many instructions it can issue
 
+RightReader = Callable[[Expr, Expr], Sequence[Expr]]  # a panel's operands, by vector and step of K
+
 
 @dataclass(frozen=True)
 class PackingParameters(Parameters):
     micro: tuple[int, int]  # rows and vectors in registers: a strip's height and a panel's width
     m_parts: int  # tasks along M
-    n_parts: int  # packed blocks along N
-    depth: int  # of a packed block along K
+    n_parts: int  # blocks along N
+    depth: int  # of a block along K
     prefetch: bool
     rescan: int  # argmax keeps only the winning run of so many terms, and searches it after each block
     fused: bool  # makes `a + b` as the multiply-add `a + b * 1`, on units that a maximum leaves idle
+    packs_right: bool = True  # else it is read in place; records that lack this were timed with packing
 
 
 class PackedKernel:
@@ -48,7 +53,7 @@ class PackedKernel:
         self.nest, self.form, self.lanes, self.lane = nest, form, lanes, ops.lane(lanes)
         (self.rows, self.vectors), self.depth = parameters.micro, parameters.depth
         self.strips, self.panels = schedule.tile_counts(parameters)
-        self.prefetches = parameters.prefetch
+        self.prefetches, self.packs_right = parameters.prefetch, parameters.packs_right
         self.hazards = {part: ~(value < np.inf) for part, value in form.nan_hazards.items()}
         # N is counted in vectors. None crosses the end of the innermost axis, so each is contiguous.
         self.columns = Tiling(form.right.axes, {form.right.axes[-1]: lanes})
@@ -76,7 +81,8 @@ class PackedKernel:
         self.panel_pitch = (self.depth + 1) * width  # one more, so that panels start in different cache sets
         strip_size = self.rows * self.strip_pitch + lanes * (self.left_is_dense or self.packs_by_lines)
         self.left = [b.shared("left", o.dtype, strip_size) for o in form.left.operands]
-        self.right = [b.shared("right", o.dtype, self.panels * self.panel_pitch) for o in form.right.operands]
+        packed = form.right.operands if self.packs_right else []
+        self.right = [b.shared("right", o.dtype, self.panels * self.panel_pitch) for o in packed]
         self.kept_strips = 1 if self.k_blocks is ops.ONE else self.strips
         points = self.kept_strips * self.rows * self.panels * width
         self.states = [[b.shared("state", part.dtype, points) for part in unit] for unit in form.identities]
@@ -122,7 +128,7 @@ class PackedKernel:
             start = k_block * self.depth
             whole = form.depth.count % self.depth is ops.ZERO and shares == 1 and form.depth.count.low > 0
             depth = ops.const(self.depth) if whole else ops.minimum(self.depth, form.depth.count - start)
-            right_hazard = self._pack_right(panels, start, depth)
+            right_hazard = self._pack_right(panels, start, depth) if self.packs_right else ops.FALSE
             for strip in b.loop(*strips):
                 hazard = b.let(self._pack_left(strip, start, depth) | right_hazard)
                 versions = [(~hazard, True), (hazard, False)] if self.hazards else [(ops.TRUE, False)]
@@ -130,11 +136,34 @@ class PackedKernel:
                     monoids = [fold.monoid.without_nan() if nan_free else fold.monoid for fold in form.folds]
                     is_usual = nan_free or not self.hazards
                     for _ in b.when(condition):
-                        for panel in b.loop(0, panels[1] - panels[0]):
-                            states = self._multiply(monoids, panel, start, depth, is_usual)
+                        for panel, read in self._panels(*panels, start):
+                            states = self._multiply(monoids, read, start, depth, is_usual)
                             self._keep(states, strip - strips[0], panel, k_block <= first)
                 for _ in b.when(k_block >= stop - 1):
                     self._finish(strip, strip - strips[0], panels)
+
+    def _panels(self, first: Expr, stop: Expr, start: Expr) -> Iterator[tuple[Expr, RightReader]]:
+        """Loops over a block. Gives each panel's place in it, and the way to read that panel."""
+        if self.packs_right:
+            for panel in self.b.loop(0, stop - first):
+                yield panel, partial(self._read_packed, panel)
+            return
+        # A mask in the micro-kernel would cost more than packing does, so only the last panel has one.
+        whole = self.form.right.space.count // (self.vectors * self.lanes)
+        for panel in self.b.loop(first, ops.minimum(stop, whole)):
+            yield panel - first, partial(self._read_in_place, panel, start, False)
+        if whole is not self.all_panels:
+            for _ in self.b.when(whole < stop):
+                yield whole - first, partial(self._read_in_place, whole, start, True)
+
+    def _read_packed(self, panel: Expr, vector: Expr, k: Expr) -> Sequence[Expr]:
+        offset = panel * self.panel_pitch + (k * self.vectors + vector) * self.lanes + self.lane
+        return [buffer.load(offset) for buffer in self.right]
+
+    def _read_in_place(self, panel: Expr, start: Expr, masks: bool, vector: Expr, k: Expr) -> Sequence[Expr]:
+        column = self._column(panel * self.vectors + vector)
+        point = self.batch | self.form.depth.point(start + k, ops.TRUE)
+        return (point | (column if masks else Point(column.values))).each(self.form.right.operands)
 
     def _column(self, vector: Expr) -> Point:
         inner, exists = self.columns.axes[-1], vector < self.columns.count
@@ -253,7 +282,7 @@ class PackedKernel:
                 pack(row, k)
 
     def _multiply(
-        self, monoids: list[Monoid], panel: Expr, start: Expr, depth: Expr, is_usual: bool
+        self, monoids: list[Monoid], read: RightReader, start: Expr, depth: Expr, is_usual: bool
     ) -> list[list[State]]:
         """The micro-kernel. For each vector of the tile, row by row: the state of each fold.
 
@@ -262,11 +291,8 @@ class PackedKernel:
         b, form = self.b, self.form
 
         def terms(vector: Expr, k: Expr) -> list[State]:
-            row, v = vector // self.vectors, vector % self.vectors
-            offset = panel * self.panel_pitch + (k * self.vectors + v) * self.lanes + self.lane
-            left = [buffer.load(self._left_offset(row, k)) for buffer in self.left]
-            at = self.batch | form.depth.point(start + k, ops.TRUE)
-            right = [buffer.load(offset) for buffer in self.right]
+            left = [buffer.load(self._left_offset(vector // self.vectors, k)) for buffer in self.left]
+            at, right = self.batch | form.depth.point(start + k, ops.TRUE), read(vector % self.vectors, k)
             return form.terms(at, left, [value * one for value, one in zip(right, self.ones)] or right)
 
         if is_usual and self.runs and isinstance(monoid := monoids[0], Select):

@@ -22,8 +22,12 @@ from ricci.schedules.schedule import Schedule
 from ricci.transforms.sides import Sides
 
 _MOST_TASK_ROWS = 2048  # bounds a task's partial results
+_WIDEST = 2048  # columns in a block
 _FEWEST_TERMS_FOR_RUNS = 192  # below this, searching the runs costs more than they save
 _DEEP = 256  # so many terms pay for storing their result lane by lane
+_THIN = 32  # rows; with so few, packing the right operand is the main cost
+_MOST_ROWS_IN_PLACE, _FEWEST_COLUMNS_IN_PLACE = 16, 256
+_MOST_SHALLOW_BLOCKS = 2048  # their sums are added one by one, so more would cost accuracy
 
 
 class VectorContraction(Schedule[PackingParameters]):
@@ -44,6 +48,13 @@ class VectorContraction(Schedule[PackingParameters]):
         self.temporaries = min(5, 1 + constants + unrolling + 2 * (self.states - len(form.folds)))
         load = form.right.main_load
         self.right_is_dense = load is None or load.is_dense(form.right.axes[-1])
+        self.is_thin = form.left.length <= _THIN and self.right_is_dense
+        # Packing makes the checks and notes non-finite values, and an argmax reads its winning run twice.
+        must_pack = form.right.checks or form.nan_hazards or form.selects
+        is_matrix = len(form.right.axes) == len(form.depth.axes) == 1
+        self.may_read_in_place = self.is_thin and is_matrix and not must_pack
+        # Rows of an unpacked operand that a core reads well side by side, as measured on a Xeon and Zen 3.
+        self.streams = 32 if device.vector_bytes >= 64 else 8
         # A strip keeps the order that its operand has in memory, so that packing it needs no gather.
         load = form.left.main_load
         self.left_is_dense = bool(
@@ -104,7 +115,9 @@ class VectorContraction(Schedule[PackingParameters]):
         # Packing is slow where it jumps from one short run of memory to the next.
         left_run = 2 * rows if self.left_is_dense else depth  # the next strip finds half of a line in L1
         right_run = width if self.right_is_dense else depth
-        packed = height * left * (1 + 64 / left_run) + width * right * (1 + 256 / right_run)
+        # Reading in place saves the store, but slows down once it follows too many rows.
+        copies = 1 if parameters.packs_right else max(1, depth / self.streams) / 2
+        packed = height * left * (1 + 64 / left_run) + width * right * (1 + 256 / right_run) * copies
         block = k_blocks * (multiplying + packed * depth * (0.3 if parameters.prefetch else 0.33))
         blocks = ceil_ratio(n_blocks, along_n) if form.right_folds else 1
         waves = ceil_ratio(tasks, device.cores)
@@ -122,20 +135,28 @@ class VectorContraction(Schedule[PackingParameters]):
         factors = [factor for factor in range(1, cores + 1) if cores % factor == 0]
         return sorted({ceil_ratio(least, factor) * factor for factor in factors} | {least + 1})
 
+    def _packs_by_default(self) -> bool:
+        """In place, each strip repeats the read and its prologue, and short rows are mostly masked."""
+        left, right = self.form.left, self.form.right
+        is_bare = all(part.op is Prim.LOAD for part in right.parts)
+        gains = is_bare and left.length <= _MOST_ROWS_IN_PLACE and right.length >= _FEWEST_COLUMNS_IN_PLACE
+        return not (self.may_read_in_place and gains and self.length <= _MOST_SHALLOW_BLOCKS * self.streams)
+
     def _blocks(self) -> list[tuple[int, int]]:
-        """Depths of a packed block, each with the most columns that then fit in L2."""
+        """Depths of a block, each with its most columns: if it is packed, those that fit in L2."""
         form, device = self.form, self.device
         elements = device.l2_bytes // (4 * max(1, len(form.right.parts)))
         if self.has_runs:  # each block ends in a search, which costs more than a block that overflows L2
             depth = self._depth(device.l1_bytes // 32)
             return [(depth, min(256, 2 * elements // depth))]
-        # With few rows, packing is the main cost, and it is fastest along long rows of the right operand.
-        is_thin = form.left.length <= 32 and self.right_is_dense
-        depths = [self._depth(32 if is_thin else device.l1_bytes // 128)]
+        if not self._packs_by_default():
+            return [(self._depth(self.streams), _WIDEST)]
+        # Packing is fastest along long rows of the right operand.
+        depths = [self._depth(32 if self.is_thin else device.l1_bytes // 128)]
         # A block half as deep can be twice as wide, so that the left operand is packed half as often.
-        if not is_thin and 2 * depths[0] * form.right.length > elements:
+        if not self.is_thin and 2 * depths[0] * form.right.length > elements:
             depths.append(self._depth(device.l1_bytes // 256))
-        return [(depth, min(2048, elements // 2 // depth)) for depth in depths]
+        return [(depth, min(_WIDEST, elements // 2 // depth)) for depth in depths]
 
     def default(self) -> PackingParameters:
         form, device = self.form, self.device
@@ -148,9 +169,10 @@ class VectorContraction(Schedule[PackingParameters]):
         rescan = 8 if self.has_runs else 1
         # A multiply-add needs a copy of its addend, which cores with wide vectors make for nothing.
         fused = self.selects_sums and device.vector_bytes >= 32
+        packs_right = self._packs_by_default()
         options = product({1, device.cores}, self._micros(), m_parts, blocks)
         mixes = (
-            PackingParameters(shares, micro, m, *block, True, rescan, fused)
+            PackingParameters(shares, micro, m, *block, True, rescan, fused, packs_right)
             for shares, micro, m, block in options
         )
         # A shallow block goes through the partial results twice as often, so those must stay in L2.
@@ -160,17 +182,17 @@ class VectorContraction(Schedule[PackingParameters]):
 
     def choices(self) -> Mapping[str, Sequence[Any]]:
         m, n = self.form.left.length, self.form.right.length
+        widths = [128, 256, 512, 1024] + [_WIDEST] * self.is_thin
         return {
             "shares": sorted({1, 2, 3, self.device.cores}),
             "micro": self._micros(),
             "m_parts": sorted(
                 {parts for most in (256, _MOST_TASK_ROWS) for parts in self._part_counts(m, most)}
             ),
-            "n_parts": sorted(
-                {parts for most in (128, 256, 512, 1024) for parts in self._part_counts(n, most)}
-            ),
+            "n_parts": sorted({parts for most in widths for parts in self._part_counts(n, most)}),
             "depth": sorted({self._depth(most) for most in (5, 16, 32, 64, 128, 192, 256, 384, 512, 1024)}),
             "prefetch": [True, False],
+            "packs_right": [True, False] if self.may_read_in_place else [True],
             "fused": [True, False] if self.selects_sums else [False],
             "rescan": [4, 8, 16] if self.has_runs else [1, 4] if self.form.selects else [1],
         }
