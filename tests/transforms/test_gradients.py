@@ -253,3 +253,27 @@ def test_a_padded_gather_keeps_its_guard_beside_a_checked_one(target):
     w, x, i, j = np.float32([2, 3]), np.float32([1, 10]), np.int32([1, 5, -4]), np.int32([[0, 1]] * 3)
     dw, dx = op.grad()(w, i, x, j, np.ones(3, np.float32))
     assert (dw.tolist(), dx.tolist()) == ([0, 11], [5, 5])
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+@pytest.mark.parametrize("extent", ["0", "u.size(0) - 2"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "y[A, B, C] = u[B] * t[i[C] - 1, A]",
+        "y[A, B, C] = u[B] + exp(t[i[C], A])",
+        "y[A, B, C] = u[B] * t[C * C * 10000000, A] ** 2 * i[C]",
+        "y[A, B, R] = u[B] * i[0] / (t[R, A] - 1)",
+        "y[C, A] +=! t[C, B] * i[C] * t[B, A] * u[B] / (t[i[C], 0] - 1)",
+        "y[C, A] +=! exp(t[C, B] - t[i[C], 0]) * t[B, A] * u[B]",
+        "y[C, A] *=! u[B] * t[i[C], A]",
+        "y[C, B] +=! u[B] * t[i[C], 0] * t[J, 1] where J in range(0, (i[C] > 0) + 1)",
+    ],
+)
+def test_a_statement_without_points_reads_nothing_and_gives_zeros(text, extent, target):
+    text += f"{',' if 'where' in text else ' where'} B in {extent}"
+    op = ricci.op(text, ["t=float32[2, 3]", "i=int32[2]", "u=float32[N:4]"], target=target)
+    arrays = np.ones((2, 3), "f"), np.array([1, 500_000_000], "i"), np.ones(2, "f")
+    y = op(*arrays)
+    assert (y == ("*=!" in text)).all()
+    np.testing.assert_array_equal(op.grad(["t"])(*arrays, np.ones_like(y)), np.zeros((2, 3)))

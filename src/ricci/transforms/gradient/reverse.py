@@ -227,8 +227,9 @@ class Reverse:
             ):
                 outer.append((shifted.args[1], whole))
                 held[power] = shifted.args[0]
-        self._hand_on(axes, outer)
-        scaled = reduce(Expr.__truediv__, divisors, upstream)
+        has_terms = self._have_points(statement.reduced)
+        self._hand_on(axes, [(value, adjoint.when(has_terms)) for value, adjoint in outer])
+        scaled = reduce(Expr.__truediv__, (ops.where(has_terms, d, 1) for d in divisors), upstream)
         if (divisors or upstream in self._computed) and result not in self.transient:
             # Several products read it, and they are fastest if it has no prologue.
             narrow = (
@@ -347,8 +348,14 @@ class Reverse:
             self._scattered.setdefault(source, []).append(_Scatter(domain, read.args, adjoint, span))
             return
         kept = tuple(axis for axis in domain if axis in read.free or axis in span.keys_among(domain))
-        total = self._reduce(kept, [axis for axis in domain if axis not in kept], adjoint.value, monoids.SUM)
-        self._add(read, Adjoint(total.dtype, (total,)), kept)
+        others = [axis for axis in domain if axis not in kept]
+        total = self._reduce(kept, others, adjoint.value, monoids.SUM)
+        self._add(read, Adjoint(total.dtype, (total,), self._have_points(others)), kept)
+
+    def _have_points(self, axes: Iterable[Expr]) -> Expr:
+        """Guards what leaves a sum over them. Without terms it may be NaN, and its indices are unchecked."""
+        conditions = (ops.extent(axis) > 0 for axis in axes)
+        return ops.all_of(condition for condition in conditions if not proves(condition, self._facts))
 
     def _anywhere(self, condition: Expr, kept: Sequence[Expr], reduced: Sequence[Expr]) -> Expr:
         return self._reduce(
@@ -372,6 +379,7 @@ class Reverse:
         inner, outer = part(True), part(False)
         if find([adjoint.value], Prim.CHECK):  # a check needs all its guards
             inner, outer = adjoint, Adjoint(adjoint.dtype)
+        outer = outer.when(self._have_points(reduced))
         if inner.value.is_const and inner.condition is ops.TRUE:  # no term differs from another
             return outer.times(inner.value * ops.cast(volume(reduced), adjoint.dtype))
         if inner.condition is not ops.TRUE and any(map(_axes_in, outer.factors)):
