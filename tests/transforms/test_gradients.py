@@ -277,3 +277,22 @@ def test_a_statement_without_points_reads_nothing_and_gives_zeros(text, extent, 
     y = op(*arrays)
     assert (y == ("*=!" in text)).all()
     np.testing.assert_array_equal(op.grad(["t"])(*arrays, np.ones_like(y)), np.zeros((2, 3)))
+
+
+@pytest.mark.parametrize("target", ["reference", "cpu"])
+@pytest.mark.parametrize(
+    ("read", "ends", "expected"),
+    [
+        ("t[i[R]]", [0, 0, 0], [0, 0]),
+        ("t[i[R]].when([i[R] >= 0, i[R] < 2], 0)", [0, 0, 0], [0, 0]),
+        ("t[i[R] % 9].when([i[R] % 9 < 2], 0)", [0, 1, 2], [0, 2]),
+        ("t[R * R + 1].when([R * R + 1 < 2], 0) * i[0]", [0, 1, 2], [0, 2]),
+        ("t[R + 1].when([R + 1 < 2], 0) * i[0]", [0, 2, 2], [0, 5]),
+    ],
+)
+def test_a_ragged_sum_hands_nothing_to_an_element_that_it_does_not_read(read, ends, expected, target):
+    op = ricci.op(f"y[R] +=! u[J] * {read} where J in range(p[R], p[R + 1])", target=target)
+    ones, entries = np.ones(2, "f"), np.float32([2, 3])[: ends[-1]]
+    assert (
+        op.grad(["t"])(u=entries, t=ones, i=np.int32([1, 7]), p=np.int32(ends), dy=ones).tolist() == expected
+    )

@@ -342,15 +342,14 @@ class Reverse:
         return bool(find(read.args, Prim.CHECK)) or not proves(inside, [*self._facts, condition])
 
     def _add_ragged(self, read: Expr, adjoint: Adjoint, domain: tuple[Expr, ...], span: Span) -> None:
-        """Spans may overlap or leave gaps, so what is read along one gets a scatter."""
-        if span.axis in read.free or find([read], Prim.CHECK):
+        """Spans may overlap or leave gaps, so what is read along one gets a scatter. It keeps guards."""
+        if span.axis in read.free or (read.op is Prim.READ and self._may_stray(read, ops.TRUE)):
             source = read.attr if read.op is Prim.READ else read
             self._scattered.setdefault(source, []).append(_Scatter(domain, read.args, adjoint, span))
             return
         kept = tuple(axis for axis in domain if axis in read.free or axis in span.keys_among(domain))
-        others = [axis for axis in domain if axis not in kept]
-        total = self._reduce(kept, others, adjoint.value, monoids.SUM)
-        self._add(read, Adjoint(total.dtype, (total,), self._have_points(others)), kept)
+        total = self._reduce(kept, [axis for axis in domain if axis not in kept], adjoint.value, monoids.SUM)
+        self._add(read, Adjoint(total.dtype, (total,)), kept)
 
     def _have_points(self, axes: Iterable[Expr]) -> Expr:
         """Guards what leaves a sum over them. Without terms it may be NaN, and its indices are unchecked."""
