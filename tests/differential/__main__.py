@@ -40,6 +40,7 @@ def main(arguments):
             return None
         verdict, _ = worker.verdict_on(trial, options.target)
         if verdict not in (AGREED, REFUSED):
+            print(f"seed {seed} ({kind}): {verdict}; shrinking", flush=True)
             trial = shrunk(trial, lambda smaller: worker.verdict_on(smaller, options.target)[0] == verdict)
             details = worker.verdict_on(trial, options.target)[1]
             print(f"seed {seed} ({kind}): {verdict}\n{trial}\n{details}\n", flush=True)
@@ -49,7 +50,11 @@ def main(arguments):
         os.environ.update(
             RICCI_CACHE_DIR=folder, RICCI_HOME=folder, POCL_CACHE_DIR=folder, OMP_WAIT_POLICY="passive"
         )
-        counts = Counter(filter(None, threads.map(run, range(options.first, options.first + options.count))))
+        counts = Counter()
+        for verdict in filter(None, threads.map(run, range(options.first, options.first + options.count))):
+            counts[verdict] += 1
+            if counts.total() % 100 == 0:  # a run that is cut short still tells how far it came
+                print(f"{counts.total():,} so far:", dict(counts), file=sys.stderr, flush=True)
     print(f"{counts.total():,} programs on {options.target}, from seed {options.first}:", dict(counts))
     return int(bool(counts.keys() - {AGREED, REFUSED}))
 
