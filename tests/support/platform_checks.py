@@ -35,6 +35,20 @@ def shuffles_carry_every_width(target: str) -> None:
         np.testing.assert_array_equal(actual, wanted)
 
 
+def signed_integers_become_floats(target: str) -> None:
+    """An optimiser may narrow the first two to one bit. The third must round to the nearest."""
+    forms = ("-(x[N] > 0).cast(`T`)", "(x[N] > 0).cast(`T`) - 1", "x[N].cast(`T`)")
+    x = np.array([-5, 0, 7, 2**24 + 1, 2**24 + 3, -(2**25) - 3, 2**31 - 1], np.int32)
+    statements, wanted = [], []
+    for integer in ("int8", "int16", "int32", "int64"):
+        positive = (x > 0).astype(integer)
+        for form, values in zip(forms, (-positive, positive - 1, x.astype(integer))):
+            statements.append(f"y{len(wanted)}[N] = ({form.replace('T', integer)}).cast(`float32`)")
+            wanted.append(values.astype(np.float32))
+    made = ricci.op(";".join(statements), outputs=[f"y{k}" for k in range(len(wanted))], target=target)
+    np.testing.assert_array_equal(made(x), wanted)
+
+
 SCATTERS = "s[i[N]] +=. w[N]; f[i[N]] +=. x[N]; t[i[N]] max=. x[N]; k[i[N]] min=. i[N] - N"
 
 
@@ -60,4 +74,4 @@ def scatters_collide(target: str) -> None:
         made(**wanted)
 
 
-CHECKS = (numbers_arrive, shuffles_carry_every_width, scatters_collide)
+CHECKS = (numbers_arrive, shuffles_carry_every_width, signed_integers_become_floats, scatters_collide)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from ricci.ir import kernel
-from ricci.ir.dtypes import FLOAT16, FLOAT32, DType
+from ricci.ir.dtypes import FLOAT16, FLOAT32, FLOAT64, DType
 from ricci.ir.expr import Expr
 from ricci.ir.prims import Prim
 from ricci.targets.dialect import ENTRY, Instruction, call
@@ -93,7 +93,12 @@ class Sycl(ThreadDialect):
             swap = f"sycl::permute_group_by_xor(item.get_sub_group(), {carried}, {expr.attr})"
             return Instruction(f"(({spelled}){swap})")
         if op is Prim.CAST:
-            return _CONVERSIONS.get((dtype, expr.args[0].dtype))
+            source = expr.args[0].dtype
+            if dtype in (FLOAT32, FLOAT64) and source.is_integer and source.kind != "uint":
+                # LLVM narrows what can only be 0 or -1 to one bit, and SPIR-V's translator makes 1.0 of that.
+                # This conversion is a call, which LLVM leaves alone.
+                return Instruction(f"sycl::vec<{self.type(source)}, 1>({{0}}).convert<{spelled}>()[0]")
+            return _CONVERSIONS.get((dtype, source))
         if op is Prim.EXTRACT:
             return Instruction(f"{{0}}[{expr.attr}]")
         if dtype.is_float and (op in FUNCTIONS or op is Prim.RSQRT):
