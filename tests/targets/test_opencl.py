@@ -1,4 +1,6 @@
-"""Parts of an OpenCL buffer."""
+"""An OpenCL device's context, and parts of its buffers."""
+
+import weakref
 
 import numpy as np
 import pytest
@@ -12,6 +14,20 @@ from tests.support.toolchains import require_target
 @pytest.fixture
 def device():
     return targets.find_device(require_target("opencl"))
+
+
+def test_a_device_holds_its_context(device, monkeypatch):
+    alive = weakref.WeakValueDictionary()
+
+    class Context(device.cl.Context):
+        def __init__(self, devices):
+            super().__init__(devices)
+            alive[id(self)] = self
+
+    monkeypatch.setattr(device.cl, "Context", Context)
+    fresh = runtime.OpenCLDevice()
+    fresh.free(fresh.allocate(4))
+    assert len(alive) == 1
 
 
 def test_parts_that_start_together_are_one_sub_buffer(device):

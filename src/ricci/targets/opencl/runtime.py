@@ -104,10 +104,15 @@ class OpenCLDevice(Accelerator):
         return f"{self.device.name.strip()} ({self.device.platform.name.strip()})"
 
     @cached_property
+    def _context(self) -> Any:
+        """Held here, since Intel's runtime voids one that only a queue refers to."""
+        return self.cl.Context([self.device])
+
+    @cached_property
     def _queue(self) -> Any:
         with self._reporting("opening the device"):
             return self.cl.CommandQueue(
-                self.cl.Context([self.device]), properties=self.cl.command_queue_properties.PROFILING_ENABLE
+                self._context, properties=self.cl.command_queue_properties.PROFILING_ENABLE
             )
 
     @contextmanager
@@ -126,7 +131,7 @@ class OpenCLDevice(Accelerator):
         exact = device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         options = ["-w", *["-cl-fp32-correctly-rounded-divide-sqrt"] * bool(exact)]
         with self._reporting("building a kernel"):
-            context, fresh = self._queue.context, []
+            context, fresh = self._context, []
 
             def build() -> bytes:
                 fresh.append(cl.Program(context, entry.source).build(options, cache_dir=False))
@@ -162,7 +167,7 @@ class OpenCLDevice(Accelerator):
             )
         with self._reporting(f"allocating {size:,} bytes"):
             cl, queue = self.cl, self._queue
-            memory = cl.Buffer(queue.context, cl.mem_flags.READ_WRITE, max(1, size))
+            memory = cl.Buffer(self._context, cl.mem_flags.READ_WRITE, max(1, size))
             # Until a buffer has been on the device, NVIDIA's driver copies each of its parts there and back.
             cl.enqueue_migrate_mem_objects(queue, [memory], cl.mem_migration_flags.CONTENT_UNDEFINED)
             return memory
